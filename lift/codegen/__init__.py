@@ -1,0 +1,1 @@
+"""From lowered terms to a loop IR, and from that to OpenCL C or C."""

@@ -1,0 +1,1 @@
+"""Terms, types, index arithmetic, the prover, the printer and the interpreter."""

@@ -1,0 +1,1 @@
+"""Devices, buffers, launches and the cache."""
