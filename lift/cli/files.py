@@ -1,0 +1,266 @@
+"""The files that commands read inputs from and write results to."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+from zipfile import ZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lift.cli.tables import fit_rank, format_table, parse_number, parse_table
+from lift.ir.errors import InputError, LiftWarning
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+__all__ = [
+    "check_writable",
+    "fit_rank",
+    "is_table",
+    "read_inputs",
+    "read_value",
+    "write_result",
+    "write_text",
+]
+
+_SEPARATORS = {".csv": ",", ".txt": " "}
+_RESULT_SUFFIXES = (".npy", ".npz", *_SEPARATORS, ".png")
+_WHITE = 255
+
+
+def read_value(text: str) -> object:
+    """The VALUE of `NAME=VALUE`: a Python scalar, or the array in the file that it names."""
+    # A comma could be a decimal mark or group thousands, and no other cell is here to say which.
+    if "," not in text and (number := parse_number(text.strip())) is not None:
+        return number
+    path = Path(text)
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        raise InputError(f"{path} holds named arrays", hint=f"Pass it as --inputs {path}.")
+    if suffix not in _READERS:
+        raise InputError(
+            f"{text!r} is neither a number nor a kind of file that Lift reads",
+            hint=f"Give a number such as -1.5, True, False, or a {_either(_READERS)} file.",
+        )
+    return _READERS[suffix](path)
+
+
+def is_table(text: str) -> bool:
+    """Whether this VALUE names a text table, whose rank `fit_rank` has yet to settle."""
+    return Path(text).suffix.lower() in _SEPARATORS
+
+
+def read_inputs(path: str | Path) -> dict[str, NDArray[Any]]:
+    """The arrays of an `.npz` file, by name."""
+    hint = "Save arrays of numbers with numpy.savez(file, A=a, B=b)."
+    with _reading(Path(path), "an .npz file", hint) as file, ZipFile(file) as archive:
+        inputs = {}
+        for member in archive.namelist():
+            name = member.removesuffix(".npy")
+            with archive.open(member) as stream:
+                inputs[name] = _load_array(stream, f"{name} in {path}")
+        return inputs
+
+
+def check_writable(path: str | Path, suffixes: Collection[str] | None = _RESULT_SUFFIXES) -> None:
+    """Refuse a path that `write_result` would refuse; with `suffixes=None`, `write_text`."""
+    path = Path(path)
+    if suffixes is not None and path.suffix.lower() not in suffixes:
+        raise InputError(
+            f"can't tell which format to write {path} in",
+            hint=f"End its name in {_either(suffixes)}.",
+        )
+    with _writing(path):
+        tempfile.TemporaryFile(dir=_destination(path).parent).close()
+
+
+def write_result(path: str | Path, result: object) -> None:
+    """Save a result in the format that the path's suffix names, whole or not at all."""
+    path = Path(path)
+    check_writable(path)
+    suffix = path.suffix.lower()
+    if isinstance(result, tuple) and suffix != ".npz":
+        raise InputError(
+            f"{path} can hold one array, but the result is a tuple of {len(result)}",
+            hint=f"Write it to {path.with_suffix('.npz')}.",
+        )
+    with _replacing(path) as file:
+        if suffix == ".npz":
+            parts = result if isinstance(result, tuple) else (result,)
+            arrays: dict[str, Any] = dict(_leaves(parts, "arr"))
+            np.savez(file, **arrays)
+        elif suffix == ".npy":
+            np.save(file, _portable(result), allow_pickle=False)
+        elif suffix == ".png":
+            _to_image(_portable(result), path).save(file, format="PNG")
+        else:
+            file.write(_to_table(_portable(result), path).encode())
+
+
+def write_text(path: str | Path, text: str) -> None:
+    """Save text as UTF-8, whole or not at all."""
+    with _replacing(Path(path)) as file:
+        file.write(text.encode())
+
+
+@contextmanager
+def _reading(path: Path, kind: str, hint: str) -> Iterator[IO[bytes]]:
+    """Open a file, and report any failure to decode it as the fault of the file."""
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(
+            f"can't read {path}: {error.strerror}", hint="Check the path and its permissions."
+        ) from error
+    with file:
+        try:
+            yield file
+        except (InputError, LiftWarning):
+            raise
+        # NumPy, zipfile and Pillow each raise many unrelated types for a damaged file.
+        except Exception as error:
+            raise InputError(f"can't read {path} as {kind}: {error}", hint=hint) from error
+
+
+def _read_npy(path: Path) -> NDArray[Any]:
+    with _reading(path, "a .npy file", "Save an array of numbers with numpy.save.") as file:
+        return _load_array(file, str(path))
+
+
+def _load_array(stream: IO[bytes], name: str) -> NDArray[Any]:
+    array: NDArray[Any] = np.lib.format.read_array(stream, allow_pickle=False)
+    if array.dtype.kind not in "biuf":
+        raise InputError(
+            f"{name} holds {array.dtype}, not real numbers",
+            hint="Save an array of Booleans, integers or floats.",
+        )
+    return array
+
+
+def _read_table(path: Path) -> NDArray[Any]:
+    with _reading(path, "UTF-8 text", 'Save it as UTF-8 ("CSV UTF-8" in a spreadsheet).') as file:
+        text = file.read().decode("utf-8-sig")
+    return parse_table(text, str(path))
+
+
+def _read_image(path: Path) -> NDArray[np.uint8]:
+    """What a viewer shows on a white page, from 0 to 255: `[H][W]` if grey, else `[H][W][3]`."""
+    from PIL import Image, ImageOps
+
+    with _reading(path, "an image", "Save it again as a PNG or a JPEG.") as file:
+        image = ImageOps.exif_transpose(Image.open(file, formats=["PNG", "JPEG"]))
+        if image.mode.startswith("I"):
+            # Pillow's own conversion clips 16-bit greys, where a viewer scales them.
+            deep = np.asarray(image)
+            shown = np.where(deep == image.info.get("transparency"), _WHITE, np.rint(deep / 257))
+            return shown.astype(np.uint8)
+        page = Image.new("RGBA", image.size, "white")
+        page.alpha_composite(image.convert("RGBA"))
+        return np.array(page.convert("L" if image.mode in ("1", "L", "LA") else "RGB"))
+
+
+_READERS: dict[str, Callable[[Path], NDArray[Any]]] = {
+    ".npy": _read_npy,
+    **dict.fromkeys(_SEPARATORS, _read_table),
+    **dict.fromkeys((".png", ".jpg", ".jpeg"), _read_image),
+}
+
+
+def _portable(value: object) -> NDArray[Any]:
+    """`value` in a type of NumPy's own: a saved `Float8` would load as raw bytes."""
+    array = np.asarray(value)
+    return array.astype(np.float32) if array.dtype.name.startswith("float8") else array
+
+
+def _leaves(value: object, name: str) -> Iterator[tuple[str, NDArray[Any]]]:
+    """The arrays of a nested tuple, each named after its position, as in `arr_1_0`."""
+    if isinstance(value, tuple):
+        for position, part in enumerate(value):
+            yield from _leaves(part, f"{name}_{position}")
+    else:
+        yield name, _portable(value)
+
+
+def _to_table(array: NDArray[Any], path: Path) -> str:
+    if array.ndim > 2:
+        raise _unsuitable(path, f"at most two dimensions, but the result has shape {array.shape}")
+    return format_table(array, _SEPARATORS[path.suffix.lower()])
+
+
+def _to_image(array: NDArray[Any], path: Path) -> Image:
+    from PIL import Image
+
+    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)) or array.size == 0:
+        raise _unsuitable(
+            path, f"[H][W] pixels of 1, 3 or 4 channels, but the result has shape {array.shape}"
+        )
+    levels = array * _WHITE if array.dtype == np.bool_ else np.rint(array)
+    outside = ~((levels >= 0) & (levels <= _WHITE))
+    if outside.any():
+        raise _unsuitable(path, f"values from 0 to 255, but the result has {array[outside][0]}")
+    if array.dtype.kind == "f" and 0 < array.max() <= 1:
+        warnings.warn(
+            f"{path} will look black: white is 255, and no value is above 1.",
+            LiftWarning,
+            stacklevel=3,
+        )
+    pixels = levels.astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def _unsuitable(path: Path, limit: str) -> InputError:
+    return InputError(f"{path} can hold {limit}", hint=f"Write it to {path.with_suffix('.npy')}.")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A new file that takes the place of `path` only once it is complete."""
+    with _writing(path):
+        destination = _destination(path)
+        # Unlike those of tempfile, a file opened by name gets the user's usual permissions.
+        draft = destination.with_name(f".lift-{secrets.token_hex(8)}.tmp")
+        try:
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if destination.exists():
+                shutil.copymode(destination, draft)
+            draft.replace(destination)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _destination(path: Path) -> Path:
+    """The file that writing to `path` replaces: a link stays, and what it points to changes."""
+    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+        raise InputError(
+            f"can't write {path}: it is {'read-only' if path.is_file() else 'not a regular file'}",
+            hint="Choose another name.",
+        )
+    return Path(os.path.realpath(path))
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"can't write {path}: {error.strerror or error}",
+            hint="Check that its folder exists, is writable and has room.",
+        ) from error
+
+
+def _either(choices: Collection[str]) -> str:
+    *others, last = choices
+    return f"{', '.join(others)} or {last}" if others else last
