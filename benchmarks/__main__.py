@@ -1,0 +1,68 @@
+"""Time Lift beside its peers, check every result, and print the tables as Markdown."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from subprocess import CalledProcessError
+
+from benchmarks import ablation, contractions, conv, nests, overhead, products, report, streams
+from benchmarks.case import Options, WrongResultError
+from benchmarks.throughput import Throughput
+from lift.ir.errors import LiftError
+
+Group = Callable[[Options], Iterator[str]]
+
+
+def _groups(seed: int) -> dict[str, Group]:
+    return {
+        "products": Throughput(products.CASES, "NumPy", 0.8),
+        "contractions": Throughput(contractions.cases(seed), "einsum", 0.8, in_the_mean=True),
+        "streams": Throughput(streams.CASES, "NumPy", 0.8),
+        "conv": Throughput(conv.CASES, "onnxruntime", 0.6),
+        "nests": Throughput(nests.CASES, "peer", None),
+        "overhead": overhead.table,
+        "ablation": ablation.table,
+    }
+
+
+def _arguments() -> argparse.Namespace:
+    known = list(_groups(seed=0))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", default=known, help=", ".join(known))
+    parser.add_argument("--only", default="", metavar="SUBSTRING", help="rows whose name has this")
+    parser.add_argument("--seed", type=int, default=0, help="draws the contractions (default: 0)")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each side (default: 5)")
+    arguments = parser.parse_args()
+    for name in arguments.groups:
+        if name not in known:
+            parser.error(f"there is no group {name!r}; choose from {', '.join(known)}")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return arguments
+
+
+def main() -> int:
+    """Fail for a wrong result or an error, but not for a missed target: machines are noisy."""
+    arguments = _arguments()
+    options = Options(arguments.only, arguments.rounds)
+    groups = _groups(arguments.seed)
+    print(report.hardware())
+    print(f"Medians of whole Python calls, in Float32. Seed {arguments.seed}.")
+    printed = failed = False
+    for name in arguments.groups:
+        try:
+            for number, line in enumerate(groups[name](options)):
+                print(line if number else f"\n## {name}\n\n{line}", flush=True)
+                printed = True
+        except (LiftError, WrongResultError, CalledProcessError) as error:
+            print(f"\n**{name} stopped:** {error}", flush=True)
+            failed = True
+    if not printed and not failed:
+        print(f"No row's name has {arguments.only!r}.", file=sys.stderr)
+    return 0 if printed and not failed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,81 @@
+"""One piece of work, as Lift does it, as a peer does it, and as it truly comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+import lift
+from benchmarks.timing import Call, interleaved
+from lift.compare import difference, tolerance
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+Array = NDArray[np.float32]
+T = TypeVar("T")
+
+
+class WrongResultError(Exception):
+    """A side computed something else, so its time would mean nothing."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command line chose."""
+
+    only: str
+    rounds: int
+
+    def select(self, rows: Mapping[str, T]) -> dict[str, T]:
+        return {name: row for name, row in rows.items() if self.only in name}
+
+
+@dataclass(frozen=True)
+class Case:
+    """`program(*inputs)` and `peer()` should both give `truth`, which is computed in float64."""
+
+    program: lift.Program
+    inputs: tuple[Array, ...]
+    peer: Call
+    truth: object
+    operations: int
+
+    def compiled(self, target: str) -> Call:
+        return partial(self.program.compile(*self.inputs, target=target), *self.inputs)
+
+    def measure(self, sides: Mapping[str, Call], rounds: int) -> dict[str, float]:
+        """Each side's seconds a call. Checking its result first also warms it up."""
+        for name, call in sides.items():
+            check(name, call(), self.truth)
+        return interleaved(sides, rounds)
+
+
+# A case is made only when its turn comes, so that one set of arrays is in memory at a time.
+Cases = dict[str, Callable[[], Case]]
+
+
+def check(side: str, result: object, truth: object) -> None:
+    error = difference(result, truth)
+    if error > tolerance(np.float32):
+        raise WrongResultError(f"the result of {side} differs from the truth by {error:.3g}")
+
+
+def operands(first: Iterable[int], second: Iterable[int], terms: int) -> tuple[Array, Array]:
+    """Random arrays of two shapes, scaled so that a sum of `terms` of their products is near 1.
+
+    One tolerance then suits every length of sum: rounding passes, and a lost term doesn't.
+    """
+    generator = np.random.default_rng(0)
+    a = generator.standard_normal(tuple(first), dtype=np.float32)
+    b = generator.standard_normal(tuple(second), dtype=np.float32)
+    return a, b * np.float32(terms**-0.5)
+
+
+def wide(array: Array) -> NDArray[np.float64]:
+    return array.astype(np.float64)
