@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+GEMM := examples/gemm.lift A=build/a.npy B=build/b.npy
+
+.PHONY: demo test lint bench device
+
+demo: device build/a.npy build/b.npy
+	$(BIN)/lift run $(GEMM) -o build/c.npy --check
+	$(BIN)/lift derive $(GEMM)
+
+test: .venv/has-test device
+	$(BIN)/pytest -n 2
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench device
+	$(BIN)/python -m benchmarks
+
+# The embedded driver is too old for some processors; only those need the download.
+device: .venv/has-driver
+	$(BIN)/lift doctor >/dev/null 2>&1 || $(BIN)/lift doctor --install
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra, so that a target installs only what it needs.
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+build/a.npy: SEED := 1
+build/b.npy: SEED := 2
+build/a.npy build/b.npy: | .venv/has-driver
+	mkdir -p build
+	$(BIN)/python -c "import numpy as np; \
+	np.save('$@', np.random.default_rng($(SEED)).standard_normal((1024, 1024), np.float32))"
