@@ -1,0 +1,171 @@
+"""Chooses an OpenCL device that works, and builds programs for it."""
+
+from __future__ import annotations
+
+import functools
+import json
+import shutil
+import threading
+import warnings
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from lift.ir.errors import DeviceError
+from lift.ir.machine import Machine
+from lift.runtime.cache import Key, disk_cache
+from lift.runtime.host import host_machine, processor_identity
+from lift.runtime.platforms import Listing, check_not_forked, listings, open_context
+from lift.runtime.pocl_cache import pocl_cache
+from lift.runtime.probe import Verdict, fresh_listings, probe
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+__all__ = ["Device", "DeviceReport", "check_not_forked", "opencl_device", "survey"]
+
+_FIX = "Run `lift doctor --install` to get a driver that works; it needs no root."
+# Oclgrind ignores -w and prints a count of warnings. The log keeps the source's line numbers.
+_NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"\n#line 1\n'
+
+# Starting OpenCL and building both touch state that belongs to the whole process.
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    """An OpenCL device that has built and launched a kernel, with one in-order queue."""
+
+    listing: Listing
+    context: cl.Context
+    queue: cl.CommandQueue
+    machine: Machine
+    shares_memory: bool
+    """Whether host and kernels see each other's writes to a USE_HOST_PTR buffer with no map."""
+    has_float64: bool
+
+    @property
+    def name(self) -> str:
+        return self.listing.name
+
+    def build(self, source: str) -> cl.Program:
+        """Build OpenCL C, or take what an earlier process made of it."""
+        check_not_forked()
+        import pyopencl as cl
+
+        options = ["-w"]
+        if self.listing.is_simulator:
+            # The optimiser emits instructions that Oclgrind can't interpret.
+            options.append("-cl-opt-disable")
+            source = _NO_WARNINGS + source
+        key = ("opencl", *self.listing.identity, processor_identity(), *options, source)
+        cached = pocl_cache().building(key) if self.listing.is_pocl else nullcontext()
+        try:
+            with _lock, cached, warnings.catch_warnings():
+                warnings.simplefilter("ignore", cl.CompilerWarning)
+                program: cl.Program = cl.Program(self.context, source).build(options)
+        except cl.Error as error:
+            raise DeviceError(f"{self.listing} can't build the program:\n{error}") from error
+        return program
+
+
+@dataclass(frozen=True)
+class DeviceReport:
+    """One device's line in a survey."""
+
+    listing: Listing
+    problem: str
+    """Why the device doesn't work; empty if it does."""
+
+    @property
+    def works(self) -> bool:
+        return not self.problem
+
+    @property
+    def usable(self) -> bool:
+        """Whether Lift would run on it without being asked to by name."""
+        return self.works and not self.listing.is_simulator
+
+
+def opencl_device(name: str | None = None) -> Device:
+    """The best device that works, of those with `name` in their own or their platform's name."""
+    check_not_forked()
+    with _lock:
+        problems = []
+        for listing in _candidates(name):
+            verdict = _verdict(listing)
+            if not verdict.problem:
+                return _open(listing, verdict)
+            problems.append(f"\n  {listing}: {verdict.problem}")
+    if not problems:
+        raise DeviceError("no OpenCL device was found", hint=_FIX)
+    which = f"named {name!r} " if name else ""
+    raise DeviceError(f"no OpenCL device {which}can run a kernel:{''.join(problems)}", hint=_FIX)
+
+
+def survey() -> list[DeviceReport]:
+    """Try every device afresh, the best first.
+
+    No driver is loaded into this process, so a survey after `driver.install` sees the new one.
+    """
+    return [DeviceReport(each, _probe_and_remember(each).problem) for each in fresh_listings()]
+
+
+def _candidates(name: str | None) -> list[Listing]:
+    every = listings()
+    if not name:
+        return [listing for listing in every if not listing.is_simulator]
+    if named := [listing for listing in every if listing.matches(name)]:
+        return named
+    raise DeviceError(
+        f"no OpenCL device has {name!r} in its name",
+        hint=f"The devices are: {'; '.join(map(str, every))}." if every else _FIX,
+    )
+
+
+@functools.cache
+def _verdict(listing: Listing) -> Verdict:
+    remembered = disk_cache().get(_verdict_key(listing))
+    if remembered is None:
+        return _probe_and_remember(listing)
+    return Verdict(shares_memory=json.loads(remembered))
+
+
+def _probe_and_remember(listing: Listing) -> Verdict:
+    verdict = probe(listing)
+    # A failure is never remembered: its cause may be mended in ways that no key would show.
+    if verdict.problem:
+        disk_cache().forget(_verdict_key(listing))
+    else:
+        disk_cache().put(_verdict_key(listing), json.dumps(verdict.shares_memory).encode())
+    return verdict
+
+
+def _verdict_key(listing: Listing) -> Key:
+    # PoCL needs the system's linker at a kernel's first launch.
+    return ("probe", *listing.identity, processor_identity(), shutil.which("ld") or "")
+
+
+@functools.cache
+def _open(listing: Listing, verdict: Verdict) -> Device:
+    import pyopencl as cl
+
+    try:
+        context = open_context(listing)
+        queue = cl.CommandQueue(context)
+    except cl.Error as error:
+        raise DeviceError(f"{listing} can't be opened: {error}", hint=_FIX) from error
+    device = queue.device
+    has_float64 = "cl_khr_fp64" in device.extensions.split()
+    return Device(listing, context, queue, _machine(device), verdict.shares_memory, has_float64)
+
+
+def _machine(device: cl.Device) -> Machine:
+    """Schedules are made for CPUs, so any device gets the host's vector unit and caches."""
+    return replace(
+        host_machine(),
+        cores=device.max_compute_units,
+        memory_bytes=device.global_mem_size,
+        buffer_bytes=device.max_mem_alloc_size,
+        arguments=device.max_parameter_size // (device.address_bits // 8),
+    )

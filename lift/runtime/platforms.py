@@ -1,0 +1,174 @@
+"""Starts OpenCL in this process, and lists the devices of every driver, the best first."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lift.ir.errors import DeviceError
+from lift.runtime.driver import installed_library
+from lift.runtime.host import host_machine
+from lift.runtime.pocl_cache import pocl_cache
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+_POCL = "Portable Computing Language"
+_OCLGRIND = "Oclgrind"
+_THREAD_LIMITS = ("POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT")
+_NEW_NAMESPACE = -1  # LM_ID_NEWLM of <dlfcn.h>
+
+_forked = False
+"""Whether a fork has copied a started driver, which keeps its state but loses its threads."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A device as its driver describes it. Being listed doesn't mean that it works."""
+
+    name: str
+    platform: str
+    platform_version: str
+    driver_version: str
+    is_cpu: bool
+
+    @property
+    def is_pocl(self) -> bool:
+        return self.platform == _POCL
+
+    @property
+    def is_simulator(self) -> bool:
+        return self.platform == _OCLGRIND
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return self.name, self.platform, self.platform_version, self.driver_version
+
+    def matches(self, part: str) -> bool:
+        return part.casefold() in f"{self} {self.platform}".casefold()
+
+    def preference(self) -> tuple[int, ...]:
+        """Greater is better: real devices, then CPUs, then PoCL, then the newest."""
+        version = [int(number) for number in re.findall(r"\d+", self.driver_version)[:2]]
+        return not self.is_simulator, self.is_cpu, self.is_pocl, *version
+
+    def __str__(self) -> str:
+        version = self.driver_version.removeprefix(self.platform).strip()
+        return f"{self.name} ({'PoCL' if self.is_pocl else self.platform} {version})"
+
+
+def check_not_forked() -> None:
+    """Refuse to go on in a forked copy of a process that uses OpenCL, where it would hang."""
+    if _forked:
+        raise DeviceError(
+            "OpenCL can't be used in a process that was forked after its parent had started OpenCL",
+            hint='Start workers with spawn: multiprocessing.get_context("spawn").',
+        )
+
+
+def listings() -> list[Listing]:
+    """Every device of the system's drivers, the embedded ones and the one that Lift installed."""
+    check_not_forked()
+    return sorted(_devices(), key=Listing.preference, reverse=True)
+
+
+def open_context(listing: Listing) -> cl.Context:
+    """A new context that holds the listed device alone."""
+    device = _devices()[listing]
+    import pyopencl as cl
+
+    if listing.is_simulator:
+        device = _isolated_oclgrind() or device
+    return cl.Context([device])
+
+
+@functools.cache
+def _devices() -> dict[Listing, cl.Device]:
+    os.register_at_fork(after_in_child=_note_fork)
+    with _environment(_driver_settings()):
+        import pyopencl as cl
+
+        # pyopencl's caches hold pickles. It has read its setting already if the user imported it.
+        cl._PYOPENCL_NO_CACHE = True
+        devices = []
+        # Having no platform, or no device on one, is reported as an error.
+        with suppress(cl.Error):
+            for platform in cl.get_platforms():
+                with suppress(cl.Error):
+                    devices += platform.get_devices()
+    return {_describe(device): device for device in reversed(devices)}
+
+
+def _note_fork() -> None:
+    global _forked  # noqa: PLW0603
+    _forked = True
+
+
+def _describe(device: cl.Device) -> Listing:
+    import pyopencl as cl
+
+    return Listing(
+        name=device.name.strip(),
+        platform=device.platform.name,
+        platform_version=device.platform.version,
+        driver_version=device.driver_version,
+        is_cpu=bool(device.type & cl.device_type.CPU),
+    )
+
+
+def _driver_settings() -> dict[str, str]:
+    settings = {"PYOPENCL_NO_CACHE": "1", "POCL_CACHE_DIR": str(pocl_cache().folder)}
+    # Old and new PoCLs read different names, and neither knows of a container's quota.
+    threads = next(filter(None, map(os.environ.get, _THREAD_LIMITS)), str(host_machine().cores))
+    settings |= dict.fromkeys(_THREAD_LIMITS, threads)
+    if library := installed_library():
+        # This adds to the loader's drivers, whereas OCL_ICD_VENDORS would hide the system's.
+        libraries = (str(library), os.environ.get("OCL_ICD_FILENAMES"))
+        settings["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, libraries))
+    return settings
+
+
+@contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    """Drivers read their settings as they start; the user's child processes should not get them."""
+    replaced = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            del os.environ[name]
+        os.environ.update(replaced)
+
+
+@functools.cache
+def _isolated_oclgrind() -> cl.Device | None:
+    """The embedded Oclgrind, loaded again in a linker namespace of its own, where that can be done.
+
+    Oclgrind and PoCL bring different versions of LLVM, whose static variables the dynamic linker
+    merges by name. In one namespace with a current PoCL, Oclgrind crashes at its first build.
+    """
+    import pyopencl as cl
+
+    path = next(Path(cl.__file__).parent.glob(".libs/liboclgrind-rt-icd*"), None)
+    dlmopen = getattr(ctypes.CDLL(None), "dlmopen", None)
+    if path is None or dlmopen is None:
+        return None
+    dlmopen.restype = ctypes.c_void_p
+    handle = dlmopen(ctypes.c_long(_NEW_NAMESPACE), bytes(path), os.RTLD_NOW)
+    if not handle:
+        return None
+    find_function = ctypes.CDLL(str(path), handle=handle).clGetExtensionFunctionAddress
+    find_function.restype = ctypes.CFUNCTYPE(
+        ctypes.c_int, ctypes.c_uint, ctypes.POINTER(ctypes.c_ssize_t), ctypes.c_void_p
+    )
+    platform = ctypes.c_ssize_t()
+    find_function(b"clIcdGetPlatformIDsKHR")(1, platform, None)
+    return cl.Platform.from_int_ptr(platform.value).get_devices()[0]
