@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 __all__ = ["Device", "DeviceReport", "check_not_forked", "opencl_device", "survey"]
 
 _FIX = "Run `lift doctor --install` to get a driver that works; it needs no root."
-# Oclgrind ignores -w and prints a count of warnings. The log keeps the source's line numbers.
-_NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"\n#line 1\n'
+# Oclgrind ignores the options that silence warnings, and prints their count.
+_NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"\n'
 
 # Starting OpenCL and building both touch state that belongs to the whole process.
 _lock = threading.Lock()
