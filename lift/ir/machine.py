@@ -17,3 +17,5 @@ class Machine:
     """The largest single allocation."""
     arguments: int = 127
     """The most pointers that a kernel may take."""
+    grain: int = 40_000
+    """The fewest cycles of work that are worth waking other cores for."""

@@ -1,0 +1,31 @@
+"""Indices: each is proved in range, with the enclosing branches as facts, or else checked."""
+
+from __future__ import annotations
+
+from lift.ir.patterns import length_of
+from lift.ir.primitives import IF, IN_RANGE, INDEX, index_variable, is_call
+from lift.ir.prover import Condition, in_range, prove
+from lift.ir.scalars import implied
+from lift.ir.terms import Call, Idx, Let, Term, let, with_children
+
+
+def check_indices(term: Term, facts: tuple[Condition, ...] = ()) -> Term:
+    """Make every `xs[i]` safe: what isn't proved becomes `let j = InRange(n, i) in xs[j]`."""
+    if is_call(term, IF):
+        test, yes, no = term.args
+        branches = [
+            check_indices(branch, (*facts, implied(test, outcome)))
+            for branch, outcome in ((yes, True), (no, False))
+        ]
+        return with_children(term, [check_indices(test, facts), *branches])
+    term = with_children(term, [check_indices(child, facts) for child in term.children])
+    if not (isinstance(term, Call) and term.op is INDEX and term.span):
+        return term
+    xs, index = term.args
+    checks, xs = (xs.bindings, xs.body) if isinstance(xs, Let) else ((), xs)
+    length = length_of(xs)
+    if isinstance(index, Idx) and prove(in_range(index.size, length), facts):
+        return let(checks, INDEX(xs, index))
+    position = index_variable("position", length)
+    check = IN_RANGE(Idx(length), index, span=term.span)
+    return let([*checks, (position, check)], INDEX(xs, position.use))

@@ -1,0 +1,189 @@
+"""Whether a fold may be regrouped or reordered: built-in operators by name, lambdas with z3."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lift.ir import scalars as s
+from lift.ir.primitives import FIELD, IF, TUPLE, Primitive, is_call, literal, literal_value
+from lift.ir.prover import RELATIONS, Z3_LOCK, unsatisfiable
+from lift.ir.terms import Call, Lam, Let, Term, Var, let, unlet, walk
+from lift.ir.types import BOOL, Scalar, Tuple, Type, flatten, has_array
+
+_NEUTRALS: dict[Primitive, Callable[[Scalar], float]] = {
+    s.ADD: lambda type: 0,
+    s.MUL: lambda type: 1,
+    s.MIN: lambda type: math.inf if type.is_float else type.limits[1],
+    s.MAX: lambda type: -math.inf if type.is_float else type.limits[0],
+    s.BIT_AND: lambda type: -1 if type.kind == "int" else type.limits[1],
+    s.BIT_OR: lambda type: 0,
+    s.BIT_XOR: lambda type: 0,
+}
+"""The built-in operators that are associative and commutative, with their neutral elements."""
+
+
+def neutral(op: Primitive, type: Type) -> Term:
+    assert isinstance(type, Scalar)
+    return literal(_NEUTRALS[op](type), type)
+
+
+def rounds(op: Primitive, type: Type) -> bool:
+    """Whether regrouping an operator changes how its result is rounded."""
+    return op in (s.ADD, s.MUL) and not (isinstance(type, Scalar) and type.is_integer)
+
+
+@dataclass(frozen=True)
+class Accumulation:
+    """A step of a fold that is `op(acc, operand)` for one of the built-in operators above."""
+
+    op: Primitive
+    operand: Term
+    regrouped: bool
+    """Whether it takes the laws to see this, as for `acc + a + b`."""
+
+
+def accumulation(acc: Var, step: Term) -> Accumulation | None:
+    bindings, body = unlet(step)
+    if not is_call(body, *_NEUTRALS) or any(acc in value.free for _, value in bindings):
+        return None
+    operands = []
+    rest: Term = body
+    while is_call(rest, body.op):
+        rest, other = rest.args if acc in rest.args[0].free else reversed(rest.args)
+        operands.append(other)
+    if rest is not acc or any(acc in operand.free for operand in operands):
+        return None
+    total = operands.pop()
+    for operand in reversed(operands):
+        total = body.op(total, operand)
+    return Accumulation(body.op, let(bindings, total), regrouped=bool(operands))
+
+
+def is_associative(op: Lam, exact: bool = False) -> bool:
+    return _holds(op, exact, lambda f, a, b, c: (f(f(a, b), c), f(a, f(b, c))))
+
+
+def is_commutative(op: Lam, exact: bool = False) -> bool:
+    # Swapping two operands never changes the rounding, so floats count as reals here.
+    by_name = _by_name(op) is not None
+    return by_name or _holds(op, exact, lambda f, a, b, _: (f(a, b), f(b, a)))
+
+
+def _by_name(op: Lam) -> Primitive | None:
+    step = accumulation(op.params[0], op.body) if len(op.params) == 2 else None
+    return step.op if step and step.operand is op.params[1] else None
+
+
+class _NoEncodingError(Exception):
+    """The operator uses something that has no encoding here, so nothing is proved."""
+
+
+def _holds(op: Lam, exact: bool, law: Callable[..., tuple[Any, Any]]) -> bool:
+    if len(op.params) != 2 or op.params[0].type != op.params[1].type or has_array(op.type):
+        return False
+    if named := _by_name(op):
+        return not (exact and rounds(named, op.type))
+    with Z3_LOCK:
+        try:
+            encoding = _Encoding(op, exact)
+            left, right = law(encoding.apply, *(encoding.unknown(op.type) for _ in range(3)))
+        except _NoEncodingError:
+            return False
+        pairs = zip(flatten(left), flatten(right), strict=True)
+        z3 = encoding.z3
+        return unsatisfiable([z3.Or([z3.Not(a == b) for a, b in pairs])])
+
+
+class _Encoding:
+    """A scalar function in z3.
+
+    Integers are bit vectors. Floats are IEEE values, NaN included, where the function only
+    compares and chooses; and reals where it only adds and multiplies and rounding may change.
+    """
+
+    def __init__(self, op: Lam, exact: bool) -> None:
+        import z3
+
+        self.z3 = z3
+        self._op = op
+        self._outer: dict[Term, Any] = {}
+        calls = [node for node in walk(op) if isinstance(node, Call) and node.op.meaning]
+        on_floats = {c.op for c in calls if getattr(c.args[0].type, "kind", "") == "float"}
+        self._reals = not on_floats.isdisjoint((s.ADD, s.SUB, s.MUL))
+        if self._reals and (exact or not on_floats <= {s.ADD, s.SUB, s.MUL, s.NEG}):
+            raise _NoEncodingError
+
+    def apply(self, *args: Any) -> Any:
+        return self._term(self._op.body, dict(zip(self._op.params, args, strict=True)))
+
+    def unknown(self, type: Type) -> Any:
+        if isinstance(type, Tuple):
+            return tuple(map(self.unknown, type.items))
+        return self.z3.FreshConst(self._sort(type))
+
+    def _sort(self, type: Type) -> Any:
+        if not isinstance(type, Scalar) or type.kind == "any":
+            raise _NoEncodingError
+        if type.is_float:
+            ieee = self.z3.Float64() if type.bits == 64 else self.z3.Float32()
+            return self.z3.RealSort() if self._reals else ieee
+        return self.z3.BoolSort() if type == BOOL else self.z3.BitVecSort(type.bits)
+
+    def _term(self, term: Term, values: dict[Term, Any]) -> Any:
+        if (value := literal_value(term)) is not None:
+            if self._reals and not math.isfinite(value):
+                raise _NoEncodingError
+            return self._sort(term.type).cast(value)
+        if isinstance(term, Let):
+            for var, bound in term.bindings:
+                values = {**values, var: self._term(bound, values)}
+            return self._term(term.body, values)
+        if isinstance(term, Var):
+            if term in values:
+                return values[term]
+            return self._outer.setdefault(term, self.unknown(term.type))
+        if not isinstance(term, Call):
+            raise _NoEncodingError
+        if term.op is FIELD:
+            return self._term(term.args[1], values)[literal_value(term.args[0])]
+        args = [self._term(arg, values) for arg in term.args]
+        if term.op is TUPLE:
+            return tuple(args)
+        if term.op is IF:
+            return self._choose(*args)
+        return self._operation(term.op, term.args[0].type, *args)
+
+    def _choose(self, test: Any, yes: Any, no: Any) -> Any:
+        if isinstance(yes, tuple):
+            return tuple(self._choose(test, a, b) for a, b in zip(yes, no, strict=True))
+        return self.z3.If(test, yes, no)
+
+    def _operation(self, op: Primitive, type: Type, a: Any, b: Any = None, *_: Any) -> Any:
+        z3 = self.z3
+        if not isinstance(type, Scalar) or (type == BOOL and op.name not in ("!", "==", "!=")):
+            raise _NoEncodingError
+        if op.name in RELATIONS:
+            if type.kind == "uint":
+                a, b = z3.ZeroExt(1, a), z3.ZeroExt(1, b)
+            if type.is_float and op.name in ("==", "!="):
+                return z3.fpEQ(a, b) if op.name == "==" else z3.fpNEQ(a, b)
+            return RELATIONS[op.name](a, b)
+        if op in (s.MIN, s.MAX):
+            first = self._operation(s.COMPARISONS["<" if op is s.MIN else ">"], type, a, b)
+            return z3.If(z3.Or(first, z3.fpIsNaN(a)) if type.is_float else first, a, b)
+        operations: dict[Primitive, Callable[[], Any]] = {
+            s.ADD: lambda: a + b,
+            s.SUB: lambda: a - b,
+            s.MUL: lambda: a * b,
+            s.NEG: lambda: -a,
+            s.NOT: lambda: z3.Not(a),
+            s.BIT_AND: lambda: a & b,
+            s.BIT_OR: lambda: a | b,
+            s.BIT_XOR: lambda: a ^ b,
+        }
+        if op not in operations:
+            raise _NoEncodingError
+        return operations[op]()

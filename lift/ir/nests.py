@@ -1,0 +1,157 @@
+"""Loop nests: directly nested `Generate`s, and the patterns that only lay out their result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from lift.ir import patterns as p
+from lift.ir.errors import ProgramError
+from lift.ir.primitives import FIELD, IF, IN_RANGE, INDEX, Primitive, is_call
+from lift.ir.terms import Call, Idx, Lam, Term, Var, size_of, walk
+from lift.ir.types import Array, has_array
+
+LAYOUTS = (p.JOIN, p.SPLIT, p.TRANSPOSE, p.TAKE, p.REVERSE)
+"""Around a loop, these become the indices that it writes to."""
+
+VECTOR_WIDTHS = (2, 4, 8, 16)
+MAX_UNROLLED = 4096
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One of `LAYOUTS`, applied `depth` dimensions in."""
+
+    op: Primitive
+    depth: int = 0
+    sizes: tuple[Term, ...] = ()
+
+
+def peel(term: Term) -> tuple[list[Layout], Term]:
+    """The layouts around a term, outermost first, and what they are applied to."""
+    layouts: list[Layout] = []
+    while isinstance(term, Call):
+        if term.op in LAYOUTS:
+            layouts.append(Layout(term.op, 0, term.args[:-1]))
+        elif term.op is p.MAP and isinstance(function := term.args[0], Lam):
+            inner, core = peel(function.body)
+            if core is not function.params[0] or not inner:
+                break
+            layouts += [replace(layout, depth=layout.depth + 1) for layout in inner]
+        else:
+            break
+        term = term.args[-1]
+    return layouts, term
+
+
+def lay_out(layouts: Sequence[Layout], term: Term) -> Term:
+    """The reverse of `peel`. Neighbours that lie deeper share a `Map`."""
+    pending = list(layouts)
+    while pending:
+        deeper: list[Layout] = []
+        while pending and pending[-1].depth:
+            deeper.insert(0, replace(pending[-1], depth=pending.pop().depth - 1))
+        if deeper:
+            assert isinstance(term.type, Array)
+            row = Var("row", term.type.element)
+            term = p.MAP(Lam((row,), lay_out(deeper, row)), term)
+        else:
+            layout = pending.pop()
+            term = layout.op(*layout.sizes, term)
+    return term
+
+
+@dataclass(frozen=True)
+class Loop:
+    index: Var
+    kind: Primitive = p.GENERATE
+
+    @property
+    def name(self) -> str:
+        return self.index.name
+
+    @property
+    def extent(self) -> int:
+        assert self.index.extent is not None
+        return int(self.index.extent)
+
+
+def loop_of(term: Term) -> tuple[Loop, Term]:
+    """The index and the body of a `Generate` or a `Fold`."""
+    assert isinstance(term, Call)
+    function = term.args[-1]
+    assert isinstance(function, Lam)
+    return Loop(function.params[-1], term.op), function.body
+
+
+def wrap(loops: Iterable[Loop], body: Term) -> Term:
+    for loop in reversed(list(loops)):
+        body = p.generate(loop.index, body, loop.kind)
+    return body
+
+
+@dataclass(frozen=True)
+class Nest:
+    layouts: tuple[Layout, ...]
+    loops: tuple[Loop, ...]
+    body: Term
+
+    @staticmethod
+    def of(term: Term, kinds: Sequence[Primitive] = p.GENERATES) -> Nest:
+        """The loops of these kinds at the top of a term; layouts between them move outside."""
+        layouts: list[Layout] = []
+        loops: list[Loop] = []
+        while is_call((peeled := peel(term))[1], *kinds):
+            layouts += [replace(layout, depth=layout.depth + len(loops)) for layout in peeled[0]]
+            loop, term = loop_of(peeled[1])
+            loops.append(loop)
+        return Nest(tuple(layouts), tuple(loops), term)
+
+    def term(self) -> Term:
+        return lay_out(self.layouts, wrap(self.loops, self.body))
+
+
+def vector_obstacle(lane: Var, body: Term) -> str | None:
+    """Why the iterations of a loop can't run in step, as the lanes of vectors; None if they can."""
+    if has_array(body.type):
+        return "its elements are arrays"
+    for node in walk(body):
+        if not isinstance(node, Call):
+            continue
+        if node.op is IN_RANGE or (node.op is INDEX and node.span is not None):
+            return "it has an index that must be checked as it runs"
+        if node.op is p.WHILE:
+            return "it has a While"
+        count = node.args[0]
+        if node.op in (*p.FOLDS, p.ITERATE) and (not isinstance(count, Idx) or lane in count.free):
+            return "it has a loop whose length differs among the lanes"
+        if node.op.definition and (inner := vector_obstacle(lane, node.op.definition.body)):
+            return inner
+        if has_array(node.type) and node.op not in (INDEX, FIELD):
+            return f"it makes an array, with {node.op.name}"
+    return None
+
+
+def check_loops(term: Term, at_top: bool = True, copies: int = 1) -> None:
+    """Refuse a kind of loop where it can't run. Indices must have been checked already."""
+    if is_call(term, p.GENERATE_PAR):
+        if not at_top:
+            message = "a GeneratePar can't be inside a branch or a loop of another kind"
+            raise ProgramError(message, term.span, "Directly nested GeneratePars form one grid.")
+        check_loops(Nest.of(term, [p.GENERATE_PAR]).body, False, copies)
+        return
+    if is_call(term, p.GENERATE_VEC):
+        loop, body = loop_of(term)
+        problem = vector_obstacle(loop.index, body)
+        if size_of(term.args[0]).constant not in VECTOR_WIDTHS:
+            problem = f"its length is {term.args[0]}, not one of {VECTOR_WIDTHS}"
+        if problem:
+            raise ProgramError(f"the loop {loop.name} can't be a vector: {problem}", term.span)
+    if is_call(term, p.GENERATE_UNROLL, p.FOLD_UNROLL):
+        count = size_of(term.args[0]).constant
+        if count is None or (copies := copies * count) > MAX_UNROLLED:
+            message = f"an unrolled loop needs a fixed length, and at most {MAX_UNROLLED} copies"
+            raise ProgramError(message, term.span)
+    for k, child in enumerate(term.children):
+        nested = isinstance(child, Lam) or (is_call(term, IF) and k > 0)
+        check_loops(child, at_top and not nested, copies)

@@ -1,0 +1,188 @@
+"""Operations on scalars: the type and the NumPy meaning of each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lift.ir.primitives import (
+    ANY_SCALAR,
+    BUILT_INS,
+    FLOAT,
+    IF,
+    INTEGER,
+    NUMBER,
+    Primitive,
+    Typing,
+    is_call,
+    literal_value,
+)
+from lift.ir.prover import RELATIONS, TRUE, Comparison, Condition, Junction, negate
+from lift.ir.sizes import OPERATORS
+from lift.ir.terms import Call, Idx, Lit, Term, idx
+from lift.ir.types import BOOL, FLOAT8, FLOAT8_MAX, INT, SCALARS, Scalar, Type
+
+Values = NDArray[Any]
+
+_MAX_WEIGHT = 48
+
+
+def convert(values: Values, type: Scalar) -> Values:
+    """A cast. Integers wrap; floats truncate and saturate on the way to integers."""
+    if type.is_integer and values.dtype.kind == "f":
+        least, most = type.limits
+        wide = np.trunc(values.astype(np.float64))
+        inside = np.where((wide > least) & (wide < most), wide, 0).astype(type.dtype)
+        limits = np.array([least, most], type.dtype)
+        return np.where(wide >= most, limits[1], np.where(wide <= least, limits[0], inside))
+    if type != type.computed:
+        values = values.astype(np.float32)
+    if type == FLOAT8:
+        values = np.clip(values, -FLOAT8_MAX, FLOAT8_MAX)
+    return np.asarray(values).astype(type.dtype, copy=False)
+
+
+def _divide(a: Values, b: Values) -> Any:
+    return a / b if a.dtype.kind == "f" else a // b
+
+
+def _power(a: Values, b: Values) -> Any:
+    if a.dtype.kind == "f":
+        # NumPy takes a shortcut for a lone exponent of 0.5, which differs at -0 and -Inf.
+        return np.power(*(np.array(operand) for operand in np.broadcast_arrays(a, b)))
+    return np.where(b < 0, a.dtype.type(0), np.power(a, np.maximum(b, 0)))
+
+
+def _shift(direction: np.ufunc) -> Callable[[Values, Values], Any]:
+    def shift(x: Values, count: Values) -> Any:
+        return direction(x, np.where((count < 0) | (count > 64), 64, count).astype(x.dtype))
+
+    return shift
+
+
+def _pop_count(x: Values) -> Any:
+    return np.bitwise_count(x.astype(f"u{x.dtype.itemsize}")).astype(x.dtype)
+
+
+def _erf(x: Values) -> Any:
+    return np.vectorize(math.erf, otypes=[x.dtype])(x)
+
+
+def _operation(
+    name: str,
+    arity: int,
+    kinds: frozenset[str],
+    meaning: Callable[..., Any],
+    result: Type | None = None,
+) -> Primitive:
+    def rule(t: Typing, *operands: Term) -> Type:
+        for operand in operands:
+            t.scalar(operand, kinds)
+        if arity == 2 and not name.startswith("Shift"):
+            t.same(
+                f"{SYMBOLS.get(name, name)} needs two scalars of one type", operands[0], operands[1]
+            )
+        return result or operands[0].type
+
+    op = Primitive(name, ("value",) * arity, rule, meaning=meaning)
+    if name[0].isupper():
+        BUILT_INS[name] = op
+    return op
+
+
+def _cast(type: Scalar) -> Primitive:
+    def meaning(values: Values) -> Values:
+        return convert(values, type).astype(type.computed.dtype, copy=False)
+
+    return _operation(type.name, 1, ANY_SCALAR, meaning, type)
+
+
+SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "remainder": "%"}
+
+ADD = _operation("Add", 2, NUMBER, np.add)
+SUB = _operation("Sub", 2, NUMBER, np.subtract)
+MUL = _operation("Mul", 2, NUMBER, np.multiply)
+DIV = _operation("Div", 2, NUMBER, _divide)
+MOD = _operation("remainder", 2, NUMBER, np.remainder)
+MIN = _operation("Min", 2, ANY_SCALAR, np.minimum)
+MAX = _operation("Max", 2, ANY_SCALAR, np.maximum)
+POW = _operation("Pow", 2, NUMBER, _power)
+NEG = _operation("negation", 1, NUMBER, np.negative)
+NOT = _operation("!", 1, frozenset({"bool"}), np.logical_not)
+BIT_AND = _operation("BitAnd", 2, INTEGER, np.bitwise_and)
+BIT_OR = _operation("BitOr", 2, INTEGER, np.bitwise_or)
+BIT_XOR = _operation("BitXor", 2, INTEGER, np.bitwise_xor)
+
+_operation("BitNot", 1, INTEGER, np.invert)
+_operation("PopCount", 1, INTEGER, _pop_count)
+_operation("ShiftLeft", 2, INTEGER, _shift(np.left_shift))
+_operation("ShiftRight", 2, INTEGER, _shift(np.right_shift))
+_operation("Abs", 1, NUMBER, np.abs)
+_operation("Floor", 1, NUMBER, np.floor)
+_operation("Ceil", 1, NUMBER, np.ceil)
+_operation("Round", 1, NUMBER, np.round)
+_operation("Exp", 1, FLOAT, np.exp)
+_operation("Log", 1, FLOAT, np.log)
+_operation("Log2", 1, FLOAT, np.log2)
+_operation("Sqrt", 1, FLOAT, np.sqrt)
+_operation("Sin", 1, FLOAT, np.sin)
+_operation("Cos", 1, FLOAT, np.cos)
+_operation("Tanh", 1, FLOAT, np.tanh)
+_operation("Erf", 1, FLOAT, _erf)
+_operation("Atan2", 2, FLOAT, np.arctan2)
+
+COMPARISONS = {name: _operation(name, 2, ANY_SCALAR, f, BOOL) for name, f in RELATIONS.items()}
+CASTS = {type: _cast(type) for type in dict.fromkeys(SCALARS.values())}
+INFIX = {"+": ADD, "-": SUB, "*": MUL, "/": DIV, "%": MOD, **COMPARISONS}
+
+BUILT_INS.update(ScalarAdd=ADD, ScalarMul=MUL, Int32=CASTS[INT])
+
+INDEX_OPERATORS = {ADD: "+", SUB: "-", MUL: "*", DIV: "/", MOD: "%", MIN: "Min", MAX: "Max"}
+"""The operations that index arithmetic has too."""
+
+
+def both(a: Term, b: Term) -> Term:
+    return IF(a, b, Lit(False, BOOL))
+
+
+def fits_int(term: Term) -> bool:
+    """Whether a term is index arithmetic that never wraps when it is used as an `Int`."""
+    return isinstance(term, Idx) and term.size.within(*INT.limits)
+
+
+def index_arithmetic(op: Primitive, operands: Sequence[Term]) -> Idx | None:
+    """An operation on `Int`s as index arithmetic, where that gives the same value."""
+    if op is NEG:
+        op, operands = SUB, [idx(0), *operands]
+    sizes = [operand.size for operand in operands if isinstance(operand, Idx)]
+    if op not in INDEX_OPERATORS or len(sizes) != 2 or sum(s.weight for s in sizes) > _MAX_WEIGHT:
+        return None
+    if op not in (ADD, SUB, MUL) and not all(map(fits_int, operands)):
+        return None
+    result = OPERATORS[INDEX_OPERATORS[op]](*sizes)
+    if result.constant is not None:
+        return idx((result.constant + 2**31) % 2**32 - 2**31)
+    # Wrapping commutes with + - *, so open sizes, which have no bound yet, need no proof.
+    is_open = math.inf in map(abs, result.interval) and all(abs(k) < 2**31 for _, k in result.terms)
+    return Idx(result) if is_open or result.within(*INT.limits) else None
+
+
+def implied(test: Term, outcome: bool = True) -> Condition:
+    """What is known of indices where a Bool term has this outcome."""
+    if is_call(test, NOT):
+        return implied(test.args[0], not outcome)
+    if is_call(test, IF):
+        first, yes, no = test.args
+        cases = [
+            (implied(first, b), implied(arm, outcome)) for b, arm in ((True, yes), (False, no))
+        ]
+        return Junction("||", tuple(Junction("&&", case) for case in cases))
+    if isinstance(test, Call) and test.op.name in RELATIONS and all(map(fits_int, test.args)):
+        left, right = (arg.size for arg in test.args if isinstance(arg, Idx))
+        condition = Comparison(left, test.op.name, right)
+        return condition if outcome else negate(condition)
+    return negate(TRUE) if literal_value(test) is (not outcome) else TRUE
