@@ -1,0 +1,328 @@
+"""Evaluating the syntax tree to terms: defs are inlined, and functions are applied away."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from lift.ir.errors import ProgramError, Span
+from lift.ir.patterns import GENERATE, PAD_MODES, STORES, ZIP
+from lift.ir.primitives import ARRAY, BUILT_INS, IF, INDEX, Primitive, named_definition
+from lift.ir.prover import RELATIONS, Comparison, Condition, Junction, negate
+from lift.ir.scalars import INFIX, NEG, NOT
+from lift.ir.sizes import Size
+from lift.ir.terms import Call, Idx, Lam, Lit, Term, Var, Word
+from lift.ir.types import BOOL
+from lift.syntax import tree
+from lift.syntax.builder import Builder
+from lift.syntax.modules import Definition, Scope
+from lift.syntax.settle import WrittenSize
+from lift.syntax.signatures import Signature
+from lift.syntax.values import Closure, Numeral, Value, has_function, names_of
+
+MAX_STEPS = 1_000_000
+MAX_CALLS = 50_000
+_MAX_DEPTH = 4_000
+
+
+@dataclass(frozen=True)
+class Env:
+    values: ChainMap[str, Value]
+    scope: Scope
+
+    def child(self) -> Env:
+        return Env(self.values.new_child(), self.scope)
+
+    def site(self, span: Span) -> Span | None:
+        """A fault inside the prelude is reported at the user's call of it."""
+        return None if self.scope.module.is_library else span
+
+
+def top(scope: Scope, values: Mapping[str, Value] | None = None) -> Env:
+    return Env(ChainMap(dict(values or {})), scope)
+
+
+class Elaborator(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self._steps = self._calls = self._depth = 0
+
+    def evaluate(self, node: tree.Node, env: Env) -> Value:
+        self._steps += 1
+        self._depth += 1
+        if self._steps > MAX_STEPS or self._calls > MAX_CALLS or self._depth > _MAX_DEPTH:
+            hint = "Each use of a def copies it. Name a value with `let`, or repeat with Iterate."
+            raise self.error("with its defs inlined, the program is too large", hint)
+        value = _EVALUATORS[type(node)](self, node, env)
+        self._depth -= 1
+        if isinstance(value, Term) and (site := env.site(node.span)):
+            self.spellings[value] = site
+        return value
+
+    def bind(self, pattern: tree.Node, value: Value, env: Env, implicit: bool = True) -> None:
+        if isinstance(pattern, tree.Name):
+            if pattern.text != "_":
+                env.values[pattern.text] = self.share(value, pattern.text, implicit)
+            return
+        shared = self.share(value, names_of(pattern), implicit)
+        parts = self.parts(shared, len(pattern.parts), insist=True)
+        if parts is None:
+            self.site = env.site(pattern.span) or self.site
+            hint = f"{self.describe(self.data(value))}."
+            raise self.error(f"{pattern.span.text} needs a tuple of {len(pattern.parts)}", hint)
+        for part, item in zip(pattern.parts, parts, strict=True):
+            self.bind(part, item, env, implicit)
+
+    def condition(self, node: tree.Node, env: Env) -> Condition:
+        """A condition on sizes, as in `Require` and `where`."""
+        self.site = env.site(node.span) or self.site
+        operator = node.operators[0] if isinstance(node, tree.Chain) else ""
+        if operator in ("&&", "||"):
+            return Junction(operator, tuple(self.condition(part, env) for part in node.parts))
+        if operator == "!":
+            return negate(self.condition(node.parts[0], env))
+        if operator not in RELATIONS:
+            raise self.error("a condition compares sizes", "For example: Length(xs) % 4 == 0.")
+        left, right = (self.evaluate_size(part, env) for part in node.parts)
+        return Comparison(left, operator, right)
+
+    def evaluate_size(self, node: tree.Node, env: Env) -> Size:
+        value = self.evaluate(node, env)
+        self.site, self.callee = env.site(node.span) or self.site, "this"
+        return self.size(value)
+
+    # Names
+
+    def _name(self, node: tree.Name, env: Env) -> Value:
+        site = env.site(node.span)
+        if node.text in env.values:
+            value = env.values[node.text]
+            if isinstance(value, Idx) and site:
+                return WrittenSize(value.size, span=site)
+            return value
+        if definition := env.scope.find(node):
+            if definition.tree.parameters is None:
+                value = self.invoke(definition, [], site)
+                return (
+                    replace(value, span=site or value.span) if isinstance(value, Closure) else value
+                )
+            params = tuple(names_of(parameter.pattern) for parameter in definition.tree.parameters)
+            run = self.unit if definition.is_unit else self.invoke
+            packs = not definition.is_unit and not isinstance(definition.tree.body, tree.Lambda)
+            return Closure(node.text, params, lambda a, at: run(definition, a, at), site, (), packs)
+        if node.text in BUILT_INS:
+            return self.primitive(BUILT_INS[node.text], site)
+        return self._form(node.text, site)
+
+    def primitive(self, op: Primitive, site: Span | None) -> Closure:
+        def run(args: list[Value], at: Span | None) -> Value:
+            if op is ZIP and len(args) < 2:
+                self.site = at or self.site
+                raise self.error("Zip needs two or more arrays", "Write Zip(xs, ys).")
+            return self.call(op, args, at)
+
+        by_kind = {"size": "n", "function": "f", "mode": "mode", "word": "memory"}
+        operands = iter("xyz" if op.meaning else ["init", "xs"][-op.params.count("value") :])
+        params = tuple(by_kind.get(kind) or next(operands) for kind in op.params) or ("xs", "ys")
+        return Closure(op.name, params, run, site, (), op in STORES, op is ZIP)
+
+    def _form(self, name: str, site: Span | None) -> Value:
+        def measure(args: list[Value], at: Span | None) -> Value:
+            self.site, self.callee = at or self.site, name
+            if name == "Index":
+                return Idx(self.size(args[0], of_indices=True))
+            return self.length(self.data(args[0]), at)
+
+        if name in ("True", "False"):
+            return Lit(name == "True", BOOL)
+        if name == "Inf":
+            return Numeral(Decimal("Infinity"), True, site)
+        if name in PAD_MODES:
+            return Word(name)
+        if name == "Require":
+            raise ProgramError("Require is written Require(condition, value)", site)
+        return Closure(name, ("xs",), measure, site, takes_tuple=False)
+
+    def length(self, xs: Term, span: Span | None) -> Term:
+        return WrittenSize(self.array(xs).length, span=span)
+
+    # Defs
+
+    def invoke(self, definition: Definition, args: list[Value], span: Span | None) -> Value:
+        self._calls += 1
+        self.site = site = span or self.site
+        env = top(definition.scope)
+        parameters = definition.tree.parameters or ()
+        args = [self.data(a) if p.type else a for p, a in zip(parameters, args, strict=True)]
+        for parameter, arg in zip(parameters, args, strict=True):
+            self.bind(parameter.pattern, arg, env)
+        signature = self.signature(definition, env)
+        signature.match_arguments(args)
+        result = self.evaluate(definition.tree.body, env)
+        self.site = site
+        return signature.match_result(result)
+
+    def signature(self, definition: Definition, env: Env) -> Signature:
+        return Signature(self, definition, env.values, lambda node: self.evaluate_size(node, env))
+
+    def unit(self, definition: Definition, args: list[Value], span: Span | None) -> Value:
+        """A call that keeps the def's name, and carries its body at these types."""
+        self.site = site = span or self.site
+        terms = tuple([self.data(arg) for arg in args])
+        names = definition.parameter_names()
+        params = tuple(Var(name, term.type) for name, term in zip(names, terms, strict=True))
+        for param, term in zip(params, terms, strict=True):
+            self.spellings[param] = self.spelling(term)
+        try:
+            body = self.data(self.block(lambda: self.invoke(definition, list(params), site)))
+        except ProgramError as error:
+            if span is None:
+                raise
+            given = ", and ".join(map(self.describe, terms))
+            raise ProgramError(
+                f"in {definition.name}, {error.message}", site, f"{given}."
+            ) from None
+        return self.cut(
+            Call(named_definition(definition.name, Lam(params, body)), terms, body.type)
+        )
+
+    # Compound expressions
+
+    def _lambda(self, node: tree.Lambda, env: Env) -> Value:
+        *patterns, body = node.parts
+
+        def run(args: list[Value], at: Span | None) -> Value:
+            self._calls += 1
+            inner = env.child()
+            for pattern, arg in zip(patterns, args, strict=True):
+                self.bind(pattern, arg, inner)
+            return self.evaluate(body, inner)
+
+        params, site = tuple(map(names_of, patterns)), env.site(node.span)
+        return Closure("this lambda", params, run, site, (), not isinstance(body, tree.Lambda))
+
+    def _let(self, node: tree.LetIn, env: Env) -> Value:
+        def build() -> Value:
+            inner = env.child()
+            for pattern, bound in zip(node.parts[::2], node.parts[1::2], strict=False):
+                value = self.evaluate(bound, inner)
+                if has_function(value):
+                    # It keeps the names as they are now, whatever later bindings hide.
+                    inner = inner.child()
+                self.bind(pattern, value, inner, implicit=False)
+            return self.evaluate(node.parts[-1], inner)
+
+        return self.block(build)
+
+    def _choice(self, node: tree.Choice, env: Env) -> Value:
+        test, yes, no = node.parts
+        branches = (lambda: self.evaluate(yes, env)), (lambda: self.evaluate(no, env))
+        return self._branch(self.evaluate(test, env), *branches, env.site(node.span))
+
+    def _branch(
+        self, test: Value, yes: Callable[[], Value], no: Callable[[], Value], span: Span | None
+    ) -> Value:
+        first, second = self.block(yes), self.block(no)
+        if not (isinstance(first, Closure) and isinstance(second, Closure)):
+            return self.call(IF, [test, first, second], span)
+        shared = self.share(test, "test")
+
+        def run(args: list[Value], at: Span | None) -> Value:
+            held = [self.share(arg, "x") for arg in args]
+            calls = (lambda: self.apply(first, held, at)), (lambda: self.apply(second, held, at))
+            return self._branch(shared, *calls, span)
+
+        return Closure("this choice", first.remaining, run, span)
+
+    def _apply(self, node: tree.Apply, env: Env) -> Value:
+        callee, *args = node.parts
+        is_built_in = isinstance(callee, tree.Name) and not (
+            callee.text in env.values or env.scope.find(callee)
+        )
+        if is_built_in and callee.span.text == "Require" and len(args) == 2:
+            site = env.site(node.span)
+            condition = self.condition(args[0], env)
+            self.require(f"{args[0].span.text} is required", condition, stated=site is not None)
+            return self.evaluate(args[1], env)
+        function = self.evaluate(callee, env)
+        return self.apply(function, [self.evaluate(arg, env) for arg in args], env.site(node.span))
+
+    def _chain(self, node: tree.Chain, env: Env) -> Value:
+        value, site = self.evaluate(node.parts[0], env), env.site(node.span)
+        if len(node.parts) == 1:
+            if node.operators == ("-",) and isinstance(value, Numeral):
+                flipped = value.value.copy_negate() if value.is_float else 0 - value.value
+                return Numeral(flipped, value.is_float, site)
+            return self.call(NEG if node.operators == ("-",) else NOT, [value], site)
+        if node.operators[0] == ">>":
+            return self._pipeline(value, node, env)
+        for operator, operand in zip(node.operators, node.parts[1:], strict=True):
+            site = env.site(replace(node.span, end=operand.span.end))
+            if operator in INFIX:
+                value = self.call(INFIX[operator], [value, self.evaluate(operand, env)], site)
+            else:
+                value = self._connect(operator, value, operand, env, site)
+        return value
+
+    def _connect(
+        self, operator: str, left: Value, right: tree.Node, env: Env, span: Span | None
+    ) -> Value:
+        def checked(value: Value) -> Term:
+            self.site = span or self.site
+            self.expect(f"`{operator}` needs Bools", term := self.data(value), BOOL)
+            return term
+
+        branches = (lambda: checked(self.evaluate(right, env))), lambda: Lit(operator == "||", BOOL)
+        yes, no = branches if operator == "&&" else reversed(branches)
+        return self._branch(checked(left), yes, no, span)
+
+    def _pipeline(self, value: Value, node: tree.Chain, env: Env) -> Value:
+        stages = [(self.evaluate(part, env), env.site(part.span)) for part in node.parts[1:]]
+
+        def flow(value: Value, start: int) -> Value:
+            for k in range(start, len(stages)):
+                if isinstance(value, Closure):
+                    return compose(value, k)
+                value = self.apply(stages[k][0], [value], stages[k][1])
+                if isinstance(value, Term) and (site := stages[k][1]):
+                    self.spellings[value] = replace(site, start=node.span.start)
+            return value
+
+        def compose(first: Closure, start: int) -> Value:
+            def run(args: list[Value], at: Span | None) -> Value:
+                return flow(self.apply(first, args, None), start)
+
+            return replace(first, params=first.remaining, held=(), run=run)
+
+        return flow(value, 0)
+
+    def _array(self, node: tree.ArrayLiteral, env: Env) -> Value:
+        site = env.site(node.span)
+        if node.parts:
+            return self.call(ARRAY, [self.evaluate(part, env) for part in node.parts], site)
+        zero = Numeral(Decimal(0), False, site)
+        return self.call(GENERATE, [zero, Closure("[]", ("i",), lambda *_: zero, site)], site)
+
+    def _subscript(self, node: tree.Subscript, env: Env) -> Value:
+        args = [self.evaluate(part, env) for part in node.parts]
+        if isinstance(args[0], tuple) and not has_function(args[0]):
+            hint = "Take it apart with `let (a, b) = ...`, First or Second."
+            raise ProgramError("a tuple can't be indexed", node.span, hint)
+        return self.call(INDEX, args, env.site(node.span))
+
+
+_EVALUATORS: dict[type, Callable[..., Value]] = {
+    tree.Name: Elaborator._name,
+    tree.Number: lambda _, node, env: Numeral(node.value, node.is_float, env.site(node.span)),
+    tree.String: lambda _, node, env: Word(node.span.text),
+    tree.Group: lambda self, node, env: tuple([self.evaluate(part, env) for part in node.parts]),
+    tree.ArrayLiteral: Elaborator._array,
+    tree.Lambda: Elaborator._lambda,
+    tree.LetIn: Elaborator._let,
+    tree.Choice: Elaborator._choice,
+    tree.Apply: Elaborator._apply,
+    tree.Subscript: Elaborator._subscript,
+    tree.Chain: Elaborator._chain,
+}

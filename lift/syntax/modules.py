@@ -1,0 +1,272 @@
+"""Files, their imports, and what each name in them refers to."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from lift.ir.errors import ProgramError, Source, Span
+from lift.ir.patterns import PAD_MODES
+from lift.ir.primitives import BUILT_INS
+from lift.ir.types import SCALARS
+from lift.syntax import tree
+from lift.syntax.parser import MAX_CHARACTERS, parse
+from lift.syntax.tree import Name
+
+_LIBRARY = Path(__file__).parent
+_MAX_IMPORT_DEPTH = 100
+_CALL = re.compile(r"\s*\(")
+
+FORMS = ("True", "False", "Inf", "Length", "Index", "Require", *PAD_MODES)
+"""The built-in names that elaboration replaces, which no term calls."""
+
+LAWS = ("Associative", "Commutative")
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """What the top of a file can see, above one of its declarations."""
+
+    module: Module
+    position: int
+
+    def find(self, name: tree.Name) -> Definition | None:
+        own = self.module.definitions.get(name.text)
+        if own and own.scope.position < self.position:
+            return own
+        if name.text not in self.module.imported:
+            return None if self.module.is_library else _prelude_names().get(name.text)
+        first, *others = self.module.imported[name.text]
+        for other in others:
+            if not _equivalent(first, other):
+                places = f"{first.tree.span} and {other.tree.span}"
+                hint = f"Define {name.text} in this file, to hide both."
+                raise ProgramError(f"{name.text} is defined at both {places}", name.span, hint)
+        return first
+
+    def knows(self, name: tree.Name) -> bool:
+        return self.find(name) is not None or name.text in BUILT_INS or name.text in FORMS
+
+    def unknown(self, name: tree.Name, local: Iterable[str] = ()) -> ProgramError:
+        if name.text in self.module.definitions:
+            hint = "A def sees only the defs above it; there is no recursion."
+            return ProgramError(f"{name.text} is not defined yet", name.span, hint)
+        known = [*local, *self.module.visible(), *_prelude_names(), *BUILT_INS, *FORMS]
+        return ProgramError(f"unknown name {name.text}", name.span, suggest(name.text, known))
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    tree: tree.Def
+    scope: Scope
+
+    @property
+    def name(self) -> str:
+        return self.tree.name.text
+
+    @property
+    def is_unit(self) -> bool:
+        return self.scope.module.is_library and self.tree.span.source.name.endswith("units.lift")
+
+    def type_names(self) -> Iterator[Name]:
+        types = [parameter.type for parameter in self.tree.parameters or ()] + [self.tree.result]
+        return (name for type in types if type for name in tree.size_names(type))
+
+    def size_names(self) -> list[str]:
+        """The names in its types that are neither parameters nor constants."""
+        params = set(self.parameter_names())
+        sizes = []
+        for name in self.type_names():
+            known = self.scope.find(name)
+            constant = known and not known.scope.module.is_library and known.tree.parameters is None
+            called = _CALL.match(name.span.source.text, name.span.end)
+            if name.text not in params and not constant and not called:
+                sizes.append(name.text)
+        return list(dict.fromkeys(sizes))
+
+    def parameter_names(self) -> list[str]:
+        patterns = [parameter.pattern for parameter in self.tree.parameters or ()]
+        return [name.text for pattern in patterns for name in tree.bound_names(pattern)]
+
+    def uses(self) -> list[Name]:
+        """The names that it takes from its scope."""
+        local = frozenset([*self.parameter_names(), *self.size_names()])
+        in_types = [name for name in self.type_names() if name.text not in local]
+        return [*in_types, *tree.free_names(self.tree.body, local)]
+
+
+@dataclass(eq=False)
+class Module:
+    source: Source
+    is_library: bool
+    imported: dict[str, list[Definition]] = field(default_factory=dict)
+    definitions: dict[str, Definition] = field(default_factory=dict)
+    rules: list[tuple[tree.RuleDef, Scope]] = field(default_factory=list)
+
+    def visible(self) -> dict[str, list[Definition]]:
+        """What an import of it brings in."""
+        return {**self.imported, **{name: [own] for name, own in self.definitions.items()}}
+
+    def entry(self, name: str | None = None) -> Definition:
+        if name is None and self.definitions:
+            return next(reversed(self.definitions.values()))
+        if name is None:
+            raise ProgramError(f"{self.source.name} has no def and no expression to run")
+        scope = Scope(self, len(self.source.text))
+        if name not in self.visible():
+            hint = suggest(name, self.visible()) or f"It has: {', '.join(self.visible())}."
+            raise ProgramError(f"{self.source.name} has no def called {name}", hint=hint)
+        found = scope.find(tree.Name(Span(self.source, 0, 0), (), 1, name))
+        assert found is not None
+        return found
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    spellings = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower(), spellings, n=1)
+    return f"Did you mean {spellings[close[0]]}?" if close else ""
+
+
+def may_be_free(name: str) -> bool:
+    """Whether an unknown name is an input or a rule's variable, and not a misspelt built-in."""
+    if name == "_" or re.match("to[A-Z]", name):
+        return False
+    return name.lstrip("_")[:1].islower() or bool(re.fullmatch(r"[^\W\d_]{1,2}\d*", name))
+
+
+def load_file(path: Path) -> Module:
+    return _Loader().file(path, None)
+
+
+def load_text(text: str, name: str = "<text>") -> Module:
+    """Imports are relative to the working directory."""
+    return _Loader().text(text, name, Path())
+
+
+@cache
+def prelude() -> Module:
+    return _Loader(is_library=True).file(_LIBRARY / "prelude.lift", None)
+
+
+@cache
+def _prelude_names() -> dict[str, Definition]:
+    return {name: definitions[0] for name, definitions in prelude().visible().items()}
+
+
+@dataclass
+class _Loader:
+    is_library: bool = False
+    loaded: dict[Path, Module] = field(default_factory=dict)
+    loading: list[Path] = field(default_factory=list)
+
+    def file(self, path: Path, site: Span | None) -> Module:
+        try:
+            key = path.resolve()
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(MAX_CHARACTERS + 1)
+        except UnicodeDecodeError:
+            raise ProgramError(f"{path} is not UTF-8 text", site, "Save it as UTF-8.") from None
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise ProgramError(f"can't read {path}: {cause}", site) from None
+        if key in self.loading:
+            cycle = " imports ".join(
+                p.name for p in [*self.loading[self.loading.index(key) :], key]
+            )
+            raise ProgramError(f"imports form a cycle: {cycle}", site)
+        if len(self.loading) > _MAX_IMPORT_DEPTH:
+            raise ProgramError(f"imports are nested more than {_MAX_IMPORT_DEPTH} deep", site)
+        if key not in self.loaded:
+            self.loading.append(key)
+            self.loaded[key] = self.text(text, str(path), path.parent)
+            self.loading.pop()
+        return self.loaded[key]
+
+    def text(self, text: str, name: str, folder: Path) -> Module:
+        source = Source(name, unicodedata.normalize("NFC", text.removeprefix("\ufeff")))
+        file, module = parse(source), Module(source, self.is_library)
+        for target in file.imports:
+            other = self.file(folder / target.text, target.span)
+            module.rules += [rule for rule in other.rules if rule not in module.rules]
+            for key, definitions in other.visible().items():
+                module.imported[key] = list(
+                    dict.fromkeys(module.imported.get(key, []) + definitions)
+                )
+        declarations = list(file.declarations)
+        if file.expression:
+            declarations.append(_as_def(file.expression, Scope(module, 0)))
+        for position, declaration in enumerate(declarations):
+            scope = Scope(module, position)
+            if isinstance(declaration, tree.RuleDef):
+                module.rules.append((declaration, scope))
+            elif module.definitions.get(declaration.name.text):
+                raise ProgramError(
+                    f"{declaration.name.text} is defined twice", declaration.name.span
+                )
+            else:
+                module.definitions[declaration.name.text] = Definition(declaration, scope)
+        if not self.is_library:
+            for definition in module.definitions.values():
+                _check_definition(definition)
+            for rule, scope in module.rules:
+                _check_rule(rule, scope)
+        return module
+
+
+def _as_def(expression: tree.Node, scope: Scope) -> tree.Def:
+    """A bare expression, as a def of its free names."""
+    inputs = {name.text: name for name in free_variables(expression, scope)}
+    parameters = tuple(tree.Parameter(name, None) for name in inputs.values())
+    name = tree.Name(expression.span, (), 1, "main")
+    return tree.Def(name, parameters, None, expression, expression.span)
+
+
+def free_variables(expression: tree.Node, scope: Scope) -> list[tree.Name]:
+    names = [name for name in tree.free_names(expression) if not scope.knows(name)]
+    return [name for name in names if may_be_free(name.text)]
+
+
+def _check_definition(definition: Definition) -> None:
+    local = [*definition.parameter_names(), *definition.size_names()]
+    for name in definition.uses():
+        if not definition.scope.knows(name):
+            written = re.findall(r"\w+", definition.tree.span.source.text[: name.span.start])
+            raise definition.scope.unknown(name, [*local, *set(written[-200:]) - {name.text}])
+    types = [parameter.type for parameter in definition.tree.parameters or ()]
+    pending = [type for type in (*types, definition.tree.result) if type]
+    while pending:
+        type = pending.pop()
+        pending += type.parts[isinstance(type, tree.ArrayType) :]
+        if isinstance(type, tree.Name) and type.text not in SCALARS:
+            hint = suggest(type.text + "32" * (type.text.lower() == "float"), SCALARS)
+            hint = hint or f"The scalar types are {', '.join(SCALARS)}."
+            raise ProgramError(f"unknown type {type.text}", type.span, hint)
+
+
+def _check_rule(rule: tree.RuleDef, scope: Scope) -> None:
+    local = {*rule.parameters, *(name.text for name in free_variables(rule.left, scope))}
+    for side in filter(None, (rule.left, rule.right, rule.condition)):
+        laws = LAWS if side is rule.condition else ()
+        for name in tree.free_names(side, frozenset(local.union(laws))):
+            if scope.knows(name):
+                continue
+            if may_be_free(name.text):
+                hint = f"Use it on the left, or make it a parameter: rule {rule.name}({name.text})."
+                raise ProgramError(f"nothing gives {name.text} a value", name.span, hint)
+            raise scope.unknown(name, [*local, *LAWS])
+
+
+@cache
+def _equivalent(a: Definition, b: Definition) -> bool:
+    """Whether two defs have the same text, and so have the defs that they use."""
+    if a is b:
+        return True
+    if a.tree.span.text.split() != b.tree.span.text.split():
+        return False
+    pairs = [(a.scope.find(x), b.scope.find(y)) for x, y in zip(a.uses(), b.uses(), strict=False)]
+    return all(x is y or (x and y and _equivalent(x, y)) for x, y in pairs)

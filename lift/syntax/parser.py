@@ -1,0 +1,249 @@
+"""Source text to a syntax tree, with messages for the mistakes that people make."""
+
+from __future__ import annotations
+
+import re
+import threading
+import warnings
+from decimal import Decimal
+from functools import cache
+from typing import Any, TypeVar
+
+import lark
+from lark import Token
+
+from lift.ir.errors import LiftWarning, ProgramError, Source, Span
+from lift.ir.prover import RELATIONS
+from lift.syntax import tree
+from lift.syntax.tree import Node
+
+MAX_CHARACTERS = 2_000_000
+MAX_NESTING = 256
+_MAX_DIGITS = 400
+
+_FLOOR_DIVISION = re.compile(r"//[ \t]*\(?(\w+)[ \t]*(?:$|[)\],+*%]|- |>>|in\b|then\b|else\b)")
+_DIVISION_HINT = "`//` starts a comment. To divide, write `/`, which floors on integers."
+_TOKEN_HINTS = {
+    "#": "A comment starts with `//`.",
+    ";": "Nothing ends a statement: write `let x = ... in ...`.",
+    "^": "Use Pow(x, y), or BitXor(x, y).",
+    "*": "If this is a power, use Pow(x, y).",
+    "@": "Use MatMul(A, B) or Dot(xs, ys).",
+    "&": "Use `&&`, or BitAnd(x, y).",
+    "|": "Use `||`, or BitOr(x, y).",
+    "=": "To compare, write `==`. A function is written `x => ...`.",
+    ":": "A def's parameters may have types; a lambda's and a let's may not.",
+}
+_EXPECTATIONS = {"RPAR": ")", "RSQB": "]", "IN": "in", "THEN": "then", "ELSE": "else", "EQUAL": "="}
+
+N = TypeVar("N", bound=Node)
+
+
+class _Builder(lark.Transformer[Token, Any]):
+    """Builds nodes as the parser reduces, so that nothing recurses over an unchecked depth."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.source = Source("", "")
+        self.comments: list[Token] = []
+
+    def span(self, items: list[Any]) -> Span:
+        present = [item for item in items if item is not None]
+        first, last = present[0], present[-1]
+        start = first.start_pos if isinstance(first, Token) else first.span.start
+        end = last.end_pos if isinstance(last, Token) else last.span.end
+        return Span(self.source, start or 0, end or 0)
+
+    def node(self, kind: type[N], items: list[Any], *extra: Any) -> N:
+        parts = tuple(item for item in items if isinstance(item, Node))
+        node = kind(self.span(items), parts, 1 + max((p.depth for p in parts), default=0), *extra)
+        if node.depth > MAX_NESTING:
+            hint = "Name the inner parts with `let` or `def`."
+            raise ProgramError(f"this is nested more than {MAX_NESTING} deep", node.span, hint)
+        return node
+
+    def name(self, items: list[Any]) -> Node:
+        return self.node(tree.Name, items, str(items[0]))
+
+    def number(self, items: list[Any]) -> Node:
+        text = str(items[0]).lower()
+        hexadecimal = text.startswith("0x")
+        exponent = "" if hexadecimal else text.partition("e")[2]
+        if len(text) > _MAX_DIGITS or abs(int(exponent or 0)) > 10 * _MAX_DIGITS:
+            raise ProgramError("this number doesn't fit any type", self.span(items))
+        value = Decimal(int(text, 16) if hexadecimal else text)
+        return self.node(tree.Number, items, value, not (hexadecimal or text.isdigit()))
+
+    def string(self, items: list[Any]) -> Node:
+        return self.node(tree.String, items)
+
+    def group(self, items: list[Any]) -> Node:
+        if len(items) != 3:
+            return self.node(tree.Group, items)
+        inner: Node = items[1]
+        if isinstance(inner, tree.String):
+            return inner
+        return type(inner)(**{**vars(inner), "span": self.span(items)})
+
+    def array(self, items: list[Any]) -> Node:
+        return self.node(tree.ArrayLiteral, items)
+
+    def array_type(self, items: list[Any]) -> Node:
+        return self.node(tree.ArrayType, items)
+
+    def chain(self, items: list[Any]) -> Any:
+        if len(items) == 1:
+            return items[0]
+        operators = tuple(str(item) for item in items[1::2])
+        if operators[0] in RELATIONS and len(operators) > 1:
+            hint = "Write `a < b && b < c`."
+            raise ProgramError("comparisons don't chain", self.span(items), hint)
+        return self.node(tree.Chain, items, operators)
+
+    def prefix(self, items: list[Any]) -> Node:
+        return self.node(tree.Chain, items, (str(items[0]),))
+
+    def apply(self, items: list[Any]) -> Node:
+        return self.node(tree.Apply, items)
+
+    def subscript(self, items: list[Any]) -> Node:
+        return self.node(tree.Subscript, items)
+
+    def function(self, items: list[Any]) -> Node:
+        head, body = items
+        _check_patterns([head])
+        params = head.parts if isinstance(head, tree.Group) else (head,)
+        node = self.node(tree.Lambda, [*params, body])
+        return tree.Lambda(self.span(items), node.parts, node.depth)
+
+    def let(self, items: list[Any]) -> Node:
+        _check_patterns([items[1]])
+        body = items[-1]
+        if not isinstance(body, tree.LetIn):
+            return self.node(tree.LetIn, items)
+        first = self.node(tree.LetIn, items[:-1])
+        return tree.LetIn(self.span(items), first.parts + body.parts, max(first.depth, body.depth))
+
+    def choice(self, items: list[Any]) -> Node:
+        return self.node(tree.Choice, items)
+
+    def parameter(self, items: list[Any]) -> tree.Parameter:
+        return tree.Parameter(*items)
+
+    def parameters(self, items: list[Any]) -> tuple[tree.Parameter, ...]:
+        _check_patterns([parameter.pattern for parameter in items[1:-1]])
+        return tuple(items[1:-1])
+
+    def definition(self, items: list[Any]) -> tree.Def:
+        _, token, parameters, result, body = items
+        name = self.node(tree.Name, [token], str(token))
+        return tree.Def(name, parameters, result, body, self.span(items))
+
+    def rule_name(self, items: list[Any]) -> str:
+        span = self.span(items)
+        if not re.fullmatch(r"\w+(-\w+)*", span.text):
+            raise ProgramError("a rule's name is words joined by hyphens", span)
+        return span.text
+
+    def rule(self, items: list[Any]) -> tree.RuleDef:
+        inexact, _, name, parameters, left, right, condition = items
+        for parameter in parameters or ():
+            if parameter.type or not isinstance(parameter.pattern, tree.Name):
+                raise ProgramError("a rule's parameter is a plain name", parameter.pattern.span)
+        names = tuple(parameter.pattern.text for parameter in parameters or ())
+        return tree.RuleDef(name, names, left, right, condition, bool(inexact), self.span(items))
+
+    def imports(self, items: list[Any]) -> tuple[tree.String, ...]:
+        return tuple(self.node(tree.String, [item]) for item in items)
+
+    def start(self, items: list[Any]) -> tree.File:
+        imports, *rest = items
+        if rest and isinstance(rest[0], Node):
+            return tree.File(imports, (), rest[0])
+        return tree.File(imports, tuple(rest), None)
+
+
+def _check_patterns(patterns: list[Node]) -> None:
+    pending, seen = list(patterns), set()
+    while pending:
+        pattern = pending.pop(0)
+        if not isinstance(pattern, tree.Name | tree.Group):
+            raise ProgramError("a parameter is a name or a tuple of names", pattern.span)
+        pending += pattern.parts
+        if isinstance(pattern, tree.Name) and pattern.text != "_":
+            if pattern.text in seen:
+                raise ProgramError(f"{pattern.text} is bound twice here", pattern.span)
+            seen.add(pattern.text)
+
+
+_builder = _Builder()
+_lock = threading.Lock()
+
+
+@cache
+def _parser() -> lark.Lark:
+    callbacks = {"COMMENT": _builder.comments.append}
+    options = {"parser": "lalr", "lexer": "basic", "lexer_callbacks": callbacks}
+    return lark.Lark.open("grammar.lark", __file__, transformer=_builder, **options)
+
+
+def parse(source: Source) -> tree.File:
+    if len(source.text) > MAX_CHARACTERS:
+        message = f"{source.name} is longer than the limit of {MAX_CHARACTERS:,} characters"
+        raise ProgramError(message, hint="Pass large tables as inputs.")
+    with _lock:
+        _builder.source = source
+        _builder.comments.clear()
+        try:
+            file: Any = _parser().parse(source.text)
+        except lark.UnexpectedInput as error:
+            raise _explain(source, error, _divisions(source, _builder.comments)) from None
+        divisions = _divisions(source, _builder.comments)
+    for span in divisions:
+        warnings.warn(f"{span}: {_DIVISION_HINT}\n{span.excerpt()}", LiftWarning, stacklevel=2)
+    assert isinstance(file, tree.File)
+    return file
+
+
+def _divisions(source: Source, comments: list[Token]) -> list[Span]:
+    """The comments that read like Python's floor division, as `N // 2` does."""
+    spans = []
+    for comment in comments:
+        start = comment.start_pos or 0
+        before = source.text[source.text.rfind("\n", 0, start) + 1 : start].rstrip()
+        divisor = _FLOOR_DIVISION.match(comment)
+        if divisor and re.fullmatch(r"[\w)\]]", before[-1:]):
+            named = re.compile(rf"\b{divisor[1]}\b").search(source.text, 0, start)
+            if divisor[1].isdigit() or named:
+                spans.append(Span(source, start, start + 2))
+    return spans
+
+
+def _explain(source: Source, error: lark.UnexpectedInput, divisions: list[Span]) -> ProgramError:
+    if divisions:
+        return ProgramError(
+            "this comment hides the rest of its line", divisions[-1], _DIVISION_HINT
+        )
+    start = error.pos_in_stream or 0
+    if not isinstance(error, lark.UnexpectedToken):
+        character = source.text[start]
+        message = f"unexpected character {character!r}"
+        if not character.isascii():
+            message += f" (U+{ord(character):04X})"
+        return ProgramError(
+            message, Span(source, start, start + 1), _TOKEN_HINTS.get(character, "")
+        )
+    token, accepted = error.token, error.accepts
+    wanted = " or ".join(f"`{text}`" for name, text in _EXPECTATIONS.items() if name in accepted)
+    if {"NUMBER", "LSQB"} <= accepted:
+        wanted = "an expression"
+    elif "NAME" in accepted and not wanted:
+        wanted = "a name"
+    hint = f"Expected {wanted} here." if wanted else ""
+    if token.type == "$END":
+        end = token.end_pos or 0
+        return ProgramError("the program ends too soon", Span(source, end, end), hint)
+    if token.type in ("DEF", "RULE", "_IMPORT") and not wanted:
+        hint = "A file is imports, then either defs and rules or one bare expression."
+    span = Span(source, start, start + len(token))
+    return ProgramError(f"unexpected `{token}`", span, _TOKEN_HINTS.get(token, hint))

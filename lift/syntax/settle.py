@@ -1,0 +1,149 @@
+"""From the terms that elaboration builds to their final form.
+
+Unknown types get their defaults, literals are rounded, `Int` arithmetic that can't wrap becomes
+index arithmetic, and an argument that was named only in case it was used twice is put back.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Container
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+
+from lift.ir.errors import ProgramError, Span
+from lift.ir.primitives import IN_RANGE, INDEX, is_atomic, is_call, named_definition
+from lift.ir.scalars import INDEX_OPERATORS, MUL, NEG, index_arithmetic
+from lift.ir.terms import Call, Idx, Lam, Let, Lit, Term, Var, idx, live_let, size_of
+from lift.ir.types import FLOAT8_MAX, INT, Scalar
+from lift.syntax.inference import Inference
+
+MAX_CHAIN = 48
+"""A longer chain of calls is cut by a `let`, so that no traversal goes deep."""
+
+_FORMATS = {8: (3, -6, FLOAT8_MAX), 16: (10, -14, 65504), 32: (23, -126, 2**128 - 2**104)}
+"""The fraction bits, least normal exponent and greatest value of the narrower floats."""
+
+
+@dataclass(frozen=True, eq=False)
+class WrittenSize(Idx):
+    """A size or an index that the user named; as an `Int`, it has to fit."""
+
+    span: Span | None = None
+
+
+def round_literal(value: Decimal, type: Scalar) -> int | float | None:
+    """The nearest value of a type, by one rounding; None if the number doesn't fit."""
+    if type.is_integer:
+        fits = value.is_finite() and type.limits[0] <= value <= type.limits[1]
+        return int(value) if fits else None
+    if not value.is_finite() or not value:
+        return float(value)
+    if type.bits == 64:
+        return float(value) if math.isfinite(float(value)) else None
+    fraction_bits, least_exponent, greatest = _FORMATS[type.bits]
+    exponent = max(math.frexp(min(abs(float(value)), 1e300))[1] - 1, least_exponent)
+    unit = Fraction(2) ** (exponent - fraction_bits)
+    rounded = round(Fraction(value) / unit) * unit
+    return math.copysign(rounded, value) if abs(rounded) <= greatest else None
+
+
+class Settler:
+    def __init__(self, inference: Inference, implicit: Container[Var]) -> None:
+        self._inference = inference
+        self._implicit = implicit
+        self._replacements: dict[Term, Term] = {}
+        self._uses: Counter[Term] = Counter()
+
+    def variable(self, var: Var) -> Var:
+        type = self._inference.settle(var.type)
+        if type == var.type:
+            return var
+        self._replacements[var] = new = Var(var.name, type, fields=var.fields)
+        return new
+
+    def settle(self, term: Term) -> Term:
+        self._count(term, {}, 0)
+        return self._term(term)
+
+    def _count(self, term: Term, levels: dict[Term, int], level: int) -> None:
+        """Count each variable's uses; a use inside a function counts as many."""
+        if isinstance(term, Var):
+            self._uses[term] += 1 if levels.get(term) == level else 2
+        if isinstance(term, Let):
+            levels.update((var, level) for var, _ in term.bindings)
+        for child in term.children:
+            self._count(child, levels, level + isinstance(term, Lam))
+
+    def _term(self, term: Term) -> Term:
+        match term:
+            case Var():
+                return self._replacements.get(term, term)
+            case WrittenSize(size=size, span=span):
+                return self._as_int(Idx(size), span)
+            case Lit(value=Decimal()):
+                return self._literal(term)
+            case Lam(params, body):
+                return Lam(tuple([self.variable(param) for param in params]), self._term(body))
+            case Let():
+                return self._let(term)
+            case Call():
+                return self._call(term)
+        return term
+
+    def _as_int(self, term: Idx, span: Span | None) -> Term:
+        most = term.size.interval[1]
+        if INT.limits[1] < most < math.inf:
+            name = span.text if span else "a size"
+            raise ProgramError(f"{name} reaches {most}, which is too large for an Int", span)
+        return term
+
+    def _literal(self, term: Lit) -> Term:
+        undecided = not isinstance(term.type, Scalar)
+        type = self._inference.settle(term.type)
+        assert isinstance(type, Scalar)
+        if type.kind == "any":
+            is_integer = term.value.as_tuple().exponent == 0
+            return Lit(int(term.value) if is_integer else float(term.value), type)
+        value = round_literal(term.value, type)
+        if value is None:
+            wider = "Float64" if type.is_float else "Int64"
+            hint = f"If a wider type is meant, write {wider}({term.value})." if undecided else ""
+            raise ProgramError(f"{term.value} doesn't fit {type}", term.span, hint)
+        return idx(int(value)) if type == INT else Lit(value, type)
+
+    def _let(self, term: Let) -> Term:
+        bindings = []
+        for var, old in term.bindings:
+            if not self._uses[var] and var.extent is None:
+                continue
+            value = self._term(old)
+            short = not isinstance(value, Call) or value.depth < MAX_CHAIN
+            if var.extent is None and (
+                is_atomic(value) or (var in self._implicit and self._uses[var] == 1 and short)
+            ):
+                self._replacements[var] = value
+            else:
+                bindings.append((self.variable(var), value))
+        return live_let(bindings, self._term(term.body))
+
+    def _call(self, term: Call) -> Term:
+        op, exact = term.op, term.op in (INDEX, IN_RANGE)
+        args = [Idx(a.size) if exact and isinstance(a, Idx) else self._term(a) for a in term.args]
+        if op.definition:
+            definition = self.settle(op.definition)
+            assert isinstance(definition, Lam)
+            op = named_definition(op.name, definition)
+        if _is_product_of_sizes(term) and all(isinstance(a, Idx) and not a.free for a in args):
+            self._as_int(Idx(size_of(args[0]) * size_of(args[1])), term.span)
+        if (op in INDEX_OPERATORS or op is NEG) and (folded := index_arithmetic(op, args)):
+            return folded
+        return Call(op, tuple(args), self._inference.settle(term.type), term.span)
+
+
+def _is_product_of_sizes(term: Term) -> bool:
+    return isinstance(term, WrittenSize) or (
+        is_call(term, MUL) and all(map(_is_product_of_sizes, term.args))
+    )
