@@ -1,0 +1,177 @@
+"""What differs between OpenCL C and C with vector extensions. Both use OpenCL's type names."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+
+from lift.ir.types import SCALARS, Scalar
+
+_INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
+
+VectorType = tuple[Scalar, int]
+
+
+def mask_of(scalar: Scalar) -> Scalar:
+    """The type of a comparison of vectors: all ones or all zeros, as wide as the operands."""
+    return SCALARS["Int32" if scalar.kind == "bool" else f"Int{scalar.bits}"]
+
+
+class Dialect(ABC):
+    memory = ""
+    """The qualifier of a pointer to a buffer."""
+    table = ""
+    """The qualifiers of a constant array."""
+
+    def name(self, scalar: Scalar, lanes: int = 1) -> str:
+        if scalar.is_float:
+            base = "double" if scalar.bits == 64 else "float"
+        else:
+            base = "u" * (scalar.kind == "uint") + _INTEGER_NAMES[mask_of(scalar).bits]
+        return f"{base}{lanes}" if lanes > 1 else base
+
+    @abstractmethod
+    def header(self, types: Collection[VectorType], exact: bool) -> list[str]:
+        """What comes first: the types that the code uses, and their forms for unaligned access."""
+
+    @abstractmethod
+    def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
+        """A kernel whose body knows its own number as `worker`."""
+
+    @abstractmethod
+    def launcher(self, kernels: Sequence[tuple[str, Sequence[int], int]], cores: int) -> list[str]:
+        """What comes last, from each kernel's name, its allocations' numbers and its workers."""
+
+    @abstractmethod
+    def function(self, name: str, scalar: Scalar) -> str:
+        """A function of the maths library, or `popcount`."""
+
+    @abstractmethod
+    def vector(self, type: str, items: Sequence[str]) -> str: ...
+
+    @abstractmethod
+    def splat(self, scalar: str, type: str, value: str) -> str: ...
+
+    @abstractmethod
+    def lane(self, value: str, position: int) -> str: ...
+
+    @abstractmethod
+    def select(self, type: str, mask_type: str, mask: str, yes: str, no: str) -> str: ...
+
+    @abstractmethod
+    def reinterpret(self, type: str, value: str) -> str:
+        """A vector's bits as another vector type."""
+
+    @abstractmethod
+    def convert(self, type: str, value: str) -> str:
+        """A vector's values as another vector type."""
+
+    has_vector_maths = False
+
+
+class OpenCL(Dialect):
+    memory = "global "
+    table = "constant"
+    has_vector_maths = True
+
+    def header(self, types: Collection[VectorType], exact: bool) -> list[str]:
+        lines = ["#pragma OPENCL FP_CONTRACT OFF"] if exact else []
+        if any(scalar.name == "Float64" for scalar, _ in types):
+            lines.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+        vectors = {self.name(s, lanes): mask_of(s).bits // 8 for s, lanes in types if lanes > 1}
+        # Some drivers don't inline vload and vstore, and a call spills every register.
+        for name, alignment in sorted(vectors.items()):
+            lines.append(f"typedef {name} __attribute__((aligned({alignment}))) {name}u;")
+        return lines
+
+    def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
+        # Without this attribute, LLVM splits the widest vectors in two on some processors.
+        wide = f"__attribute__((min_vector_width({vector_bits})))\n" if vector_bits > 256 else ""
+        worker = "  const long worker = get_global_id(0);\n" if "worker" in body else ""
+        return f"{wide}kernel void {name}({_parameters(params)}) {{\n{worker}{body}\n}}"
+
+    def launcher(self, kernels: Sequence[tuple[str, Sequence[int], int]], cores: int) -> list[str]:
+        return []
+
+    def function(self, name: str, scalar: Scalar) -> str:
+        return name
+
+    def vector(self, type: str, items: Sequence[str]) -> str:
+        return f"({type})({', '.join(items)})"
+
+    def splat(self, scalar: str, type: str, value: str) -> str:
+        return f"({type})({value})"
+
+    def lane(self, value: str, position: int) -> str:
+        return f"{value}.s{position:x}"
+
+    def select(self, type: str, mask_type: str, mask: str, yes: str, no: str) -> str:
+        return f"({mask} ? {yes} : {no})"
+
+    def reinterpret(self, type: str, value: str) -> str:
+        return f"as_{type}({value})"
+
+    def convert(self, type: str, value: str) -> str:
+        return f"convert_{type}({value})"
+
+
+class C(Dialect):
+    table = "static const"
+
+    def name(self, scalar: Scalar, lanes: int = 1) -> str:
+        name = super().name(scalar, lanes)
+        return "signed char" if name == "char" else name
+
+    def header(self, types: Collection[VectorType], exact: bool) -> list[str]:
+        lines = ["#define INFINITY __builtin_inff()", '#define NAN __builtin_nanf("")']
+        lines += [f"typedef unsigned {name} u{name};" for name in _INTEGER_NAMES.values()]
+        vectors = {
+            self.name(s, n): (self.name(s), mask_of(s).bits // 8, n) for s, n in types if n > 1
+        }
+        for name, (scalar, size, lanes) in sorted(vectors.items()):
+            lines.append(f"typedef {scalar} {name} __attribute__((vector_size({size * lanes})));")
+            lines.append(f"typedef {name} __attribute__((aligned({size}))) {name}u;")
+        return lines
+
+    def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
+        return f"static void {name}({_parameters(['long worker', *params])}) {{\n{body}\n}}"
+
+    def launcher(self, kernels: Sequence[tuple[str, Sequence[int], int]], cores: int) -> list[str]:
+        lines = ["void lift_run(void **memory) {"]
+        for name, allocations, workers in kernels:
+            args = "".join(f", memory[{number}]" for number in allocations)
+            if workers == 1:
+                lines.append(f"  {name}(0{args});")
+            else:
+                lines.append(f"#pragma omp parallel for schedule(dynamic) num_threads({cores})")
+                lines.append(f"  for (long worker = 0; worker < {workers}; worker++)")
+                lines.append(f"    {name}(worker{args});")
+        return ["\n".join([*lines, "}"])]
+
+    def function(self, name: str, scalar: Scalar) -> str:
+        suffix = "f" if scalar.name == "Float32" else "l" if name == "popcount" else ""
+        return f"__builtin_{name}{suffix}"
+
+    def vector(self, type: str, items: Sequence[str]) -> str:
+        return f"({type}){{{', '.join(items)}}}"
+
+    def splat(self, scalar: str, type: str, value: str) -> str:
+        return f"(({scalar})({value}) - ({type}){{0}})"
+
+    def lane(self, value: str, position: int) -> str:
+        return f"{value}[{position}]"
+
+    def select(self, type: str, mask_type: str, mask: str, yes: str, no: str) -> str:
+        bits = f"({mask} & ({mask_type}){yes}) | (~{mask} & ({mask_type}){no})"
+        return f"({type})({bits})"
+
+    def reinterpret(self, type: str, value: str) -> str:
+        return f"({type})({value})"
+
+    def convert(self, type: str, value: str) -> str:
+        return f"__builtin_convertvector({value}, {type})"
+
+
+def _parameters(params: Sequence[str]) -> str:
+    line = ", ".join(params)
+    return line if len(line) <= 72 else "\n    " + ",\n    ".join(params)

@@ -1,0 +1,186 @@
+"""The loop IR: first-order statements over buffers, shared by every dialect.
+
+Offsets are `Size`s over loop indices. A value has one lane, or several if it is a vector.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from lift.ir.errors import Span
+from lift.ir.sizes import Size, Symbol
+from lift.ir.types import INT64, Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    name: str
+    scalar: Scalar
+    count: int
+    table: tuple[Any, ...] | None = None
+    """The contents, if they are known when the program is compiled."""
+
+    @property
+    def bytes(self) -> int:
+        return self.count * self.scalar.bits // 8
+
+
+class Node:
+    """An expression or a statement."""
+
+
+class Expr(Node):
+    type: Scalar
+    lanes: int = 1
+    depth: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Variable(Expr):
+    name: str
+    type: Scalar
+    lanes: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Expr):
+    value: Any
+    type: Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Expr):
+    size: Size
+    type: Scalar = INT64
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    """`lanes` neighbouring elements."""
+
+    buffer: Buffer
+    offset: Size
+    type: Scalar
+    lanes: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Expr):
+    """A scalar primitive by name, or `cast`, `select`, `splat`, `vector`, `lane`, `and`, and
+    `decode` or `encode` for the bits of a narrow float."""
+
+    name: str
+    args: tuple[Expr, ...]
+    type: Scalar
+    lanes: int = 1
+
+    @cached_property
+    def depth(self) -> int:  # type: ignore[override]
+        return 1 + max(arg.depth for arg in self.args)
+
+
+class Statement(Node):
+    pass
+
+
+Block = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Declare(Statement):
+    variable: Variable
+    value: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Assign(Statement):
+    variable: Variable
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class DefineIndex(Statement):
+    symbol: Symbol
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate(Statement):
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Store(Statement):
+    buffer: Buffer
+    offset: Size
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class For(Statement):
+    symbol: Symbol
+    stop: Expr
+    body: Block
+    parallel: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class While(Statement):
+    """Run `prepare`; then, as long as `test` holds, run `body` and `prepare` again."""
+
+    prepare: Block
+    test: Expr
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class If(Statement):
+    test: Expr
+    then: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Check(Statement):
+    """Stop the program with an error unless `0 <= index < length`."""
+
+    index: Expr
+    length: int
+    span: Span | None
+
+
+N = TypeVar("N", bound=Node)
+
+
+def _parts(node: Any) -> Iterator[tuple[str, Any]]:
+    return ((field.name, getattr(node, field.name)) for field in fields(node))
+
+
+def contents(nodes: Iterable[Node]) -> Iterator[Node | Buffer | Symbol]:
+    """Every node, buffer and index in some statements or expressions, in the order of the code."""
+    for node in nodes:
+        yield node
+        for _, part in _parts(node):
+            if isinstance(part, Buffer | Symbol):
+                yield part
+            elif isinstance(part, Size):
+                yield from sorted(part.symbols, key=lambda symbol: symbol.order)
+            elif isinstance(part, Node | tuple):
+                yield from contents(part if isinstance(part, tuple) else [part])
+
+
+def rewrite(nodes: Iterable[N], change: Callable[[Node], Iterable[Any]]) -> tuple[N, ...]:
+    """Replace each node, inner ones first, by those that `change` gives for it."""
+    result: list[N] = []
+    for node in nodes:
+        new: dict[str, Any] = {}
+        for name, part in _parts(node):
+            if isinstance(part, tuple):
+                new[name] = rewrite(part, change)
+            elif isinstance(part, Node):
+                (new[name],) = rewrite([part], change)
+        result += change(replace(node, **new) if new else node)  # type: ignore[type-var]
+    return tuple(result)

@@ -1,0 +1,473 @@
+"""Terms to the loop IR, by destination passing. It decides nothing: each loop is as it is written.
+
+A value is nested tuples whose leaves are expressions (scalars) and views (arrays); an array of
+tuples is a tuple of views. `value` gives a term's value, and `write` puts it at a destination.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lift.codegen import loops as ir
+from lift.codegen.access import Access, stored_as
+from lift.codegen.emitter import widen
+from lift.codegen.loops import Buffer, Expr, Variable
+from lift.codegen.updates import continues, is_elementwise
+from lift.codegen.views import View
+from lift.ir import patterns as p
+from lift.ir.bounds import check_indices
+from lift.ir.nests import Layout, Nest, check_loops, lay_out, loop_of, peel
+from lift.ir.primitives import (
+    ARRAY,
+    FIELD,
+    IF,
+    IN_RANGE,
+    INDEX,
+    TUPLE,
+    Primitive,
+    is_call,
+    literal_value,
+)
+from lift.ir.scalars import CASTS
+from lift.ir.sizes import Size, Symbol, size
+from lift.ir.terms import Call, Function, Idx, Lam, Let, Lit, Term, Var, size_of, unlet
+from lift.ir.types import (
+    BOOL,
+    FLOAT32,
+    INT,
+    INT64,
+    Array,
+    Scalar,
+    Type,
+    assemble,
+    flatten,
+    has_array,
+    leaves,
+    map_leaves,
+)
+
+Value = Any
+
+_MAX_OFFSET_WEIGHT = 120
+"""Past this, a stack of views is copied, so that the code grows linearly with the program."""
+
+
+@dataclass(frozen=True)
+class Lowered:
+    inputs: tuple[Buffer, ...]
+    """One for each leaf of each parameter."""
+    outputs: tuple[Buffer, ...]
+    body: ir.Block
+
+
+def lower(function: Function) -> Lowered:
+    lowering = _Lowering()
+    inputs = [lowering.external(param.name, param.type) for param in function.params]
+    for param, views in zip(function.params, inputs, strict=True):
+        lowering.values[param] = views
+    outputs = lowering.external("result", function.body.type)
+    check_loops(body := check_indices(function.body))
+    lowering.program(body, outputs)
+    buffers = [tuple(view.buffer for view in flatten(views)) for views in (tuple(inputs), outputs)]
+    return Lowered(buffers[0], buffers[1], tuple(lowering.statements))
+
+
+class _Lowering(Access):
+    def __init__(self) -> None:
+        super().__init__()
+        self.values: dict[Symbol, Value] = {}
+        self._indices: dict[Symbol, Size] = {}
+
+    def external(self, name: str, type: Type) -> Value:
+        parts = [(Buffer(name, stored_as(t), math.prod(s)), t, s) for s, t in leaves(type)]
+        return assemble(type, [View.dense(*part) for part in parts])
+
+    def program(self, body: Term, outputs: Value) -> None:
+        """A stage that is a result is written straight to its output."""
+        bindings, result = unlet(body)
+        homes: dict[Term, Value] = {}
+
+        def claim(term: Term, destination: Value) -> None:
+            if is_call(term, TUPLE):
+                for part, each in zip(term.args, destination, strict=True):
+                    claim(part, each)
+            elif all(view.scalar == view.scalar.computed for view in flatten(destination)):
+                homes.setdefault(term, destination)
+
+        claim(result, outputs)
+        for var, value in bindings:
+            if var in homes and isinstance(var.type, Array):
+                self.write(value, homes[var])
+                self.values[var] = homes[var]
+            else:
+                self._bind(var, value)
+        self.write(result, outputs)
+
+    # Storage
+
+    def _allocate(self, name: str, type: Type, lanes: int = 1, changes: bool = False) -> Value:
+        """Room for a value: a variable for each scalar, and a buffer for each array."""
+        places: list[Variable | View] = []
+        for shape, scalar in leaves(type):
+            if shape:
+                buffer = Buffer(name, stored_as(scalar.computed), math.prod(shape))
+                places.append(replace(View.dense(buffer, scalar.computed, shape), changes=changes))
+                self.emit(ir.Allocate(buffer))
+            else:
+                places.append(variable := Variable(name, scalar.computed, lanes))
+                self.emit(ir.Declare(variable))
+        return assemble(type, places)
+
+    def _loaded(self, value: Value) -> Value:
+        """A value whose scalars are expressions, not places in memory."""
+        return map_leaves(
+            lambda v: self.load(v) if isinstance(v, View) and not v.axes else v, value
+        )
+
+    def _at(self, value: Value, *indices: Size) -> Value:
+        return map_leaves(lambda view: view.at(*indices), value)
+
+    def _copy(self, value: Value, destination: Value) -> None:
+        pairs = list(zip(flatten(self._loaded(value)), flatten(destination), strict=True))
+        if len(pairs) > 1:
+            # The parts change together: one may be the old value of another.
+            pairs = [(self.bind(a, "new") if isinstance(a, Expr) else a, b) for a, b in pairs]
+        for source, target in pairs:
+            if isinstance(target, Variable):
+                self.emit(ir.Assign(target, widen(source, target.lanes)))
+            elif not target.axes:
+                self.store(target, source)
+            elif source is not target:
+                with self.loop("i", size(target.shape[0])) as i:
+                    self._copy(source.at(i), target.at(i))
+
+    def _bind(self, var: Var, term: Term) -> None:
+        if var.extent is not None:
+            self._indices[var] = self._checked(term, var.name)
+        else:
+            self._name(var, self.value(term, var.name))
+
+    def _name(self, var: Var, value: Value) -> None:
+        def named(leaf: Expr | View) -> Expr | View:
+            return leaf if isinstance(leaf, View | Variable) else self.bind(leaf, var.name)
+
+        self.values[var] = map_leaves(named, self._loaded(value))
+
+    def _enter(self, function: Term, *args: Value) -> Term:
+        assert isinstance(function, Lam)
+        for param, arg in zip(function.params, args, strict=True):
+            if isinstance(arg, Size):
+                self._indices[param] = arg
+            else:
+                self._name(param, arg)
+        return function.body
+
+    def _size(self, term: Term) -> Size:
+        return size_of(term).substitute(self._indices)
+
+    def _checked(self, term: Term, name: str) -> Size:
+        assert isinstance(term, Call)
+        length, index = size_of(term.args[0]), term.args[1]
+        wide = self.index(self._size(index)) if isinstance(index, Idx) else self.value(index)
+        position = self.bind(self.cast(wide, INT64), "index")
+        self.emit(ir.Check(position, int(length), term.span))
+        return self.define_index(Symbol(name, extent=length), position)
+
+    def _lanes_of(self, term: Term) -> int:
+        """The vector's width, if a term may differ among the lanes."""
+        for symbol in term.free if self.lane else ():
+            if symbol.extent and self.lane in self._indices[symbol].symbols:
+                return self.width
+            for part in () if symbol.extent else flatten(self.values[symbol]):
+                if self.lane in part.offset.symbols if isinstance(part, View) else part.lanes > 1:
+                    return self.width
+        return 1
+
+    # Values
+
+    def value(self, term: Term, name: str = "t") -> Value:
+        match term:
+            case Var():
+                return self._loaded(self.values[term])
+            case Idx():
+                return self.index_value(self._size(term))
+            case Lit(value, Scalar() as type):
+                return ir.Constant(value, type.computed)
+            case Let(bindings, body):
+                for binding in bindings:
+                    self._bind(*binding)
+                return self.value(body, name)
+        assert isinstance(term, Call)
+        if term.op.definition:
+            return self.value(self._enter(term.op.definition, *map(self.value, term.args)), name)
+        if term.op.meaning:
+            return self._operation(term)
+        if term.op in p.STORES and not has_array(term.type):
+            return self.value(term.args[-1], name)
+        if term.op in _VALUES:
+            return _VALUES[term.op](self, term, name)
+        if p.view_of(term) and not is_call(peel(term)[1], *p.GENERATES):
+            return self._view(term, name)
+        return self._stored(term, name)
+
+    def _stored(self, term: Call, name: str) -> Value:
+        destination = self._allocate(name, term.type, self._lanes_of(term))
+        self.write(term, destination)
+        return destination
+
+    def _operation(self, term: Call) -> Expr:
+        assert isinstance(term.type, Scalar)
+        args, type = [self.value(arg) for arg in term.args], term.type
+        if term.op not in CASTS.values():
+            return self.op(term.op.name, args, type.computed)
+        result = self.cast(args[0], type.computed)
+        if type == type.computed:
+            return result
+        return self.op("decode", [self.op("encode", [result], stored_as(type))], FLOAT32)
+
+    def _view(self, term: Call, name: str) -> Value:
+        rank, source = p.view_of(term) or (0, None)
+        assert source is not None
+        shape = leaves(term.type)[0][0][:rank]
+        views = map_leaves(
+            lambda view: view.remap(0, shape, lambda *indices: source(term.args, indices)),
+            self.value(term.args[-1], name),
+        )
+        if all(view.offset.weight <= _MAX_OFFSET_WEIGHT for view in flatten(views)):
+            return views
+        self._copy(views, copy := self._allocate(name, term.type))
+        return copy
+
+    def _element(self, term: Call, name: str) -> Value:
+        return self._loaded(self._at(self.value(term.args[0], name), self._size(term.args[1])))
+
+    def _table(self, term: Call, name: str) -> Value:
+        items: list[Term] = [term]
+        while items and all(is_call(item, ARRAY) for item in items):
+            items = [child for item in items for child in item.children]
+        numbers = tuple(map(literal_value, items))
+        if None in numbers:
+            return self._stored(term, name)
+        ((shape, scalar),) = leaves(term.type)
+        buffer = Buffer(name, stored_as(scalar.computed), len(numbers), numbers)
+        return View.dense(buffer, scalar.computed, shape)
+
+    def _choice(self, term: Call, name: str) -> Value:
+        test = self.value(term.args[0])
+        if test.lanes == 1:
+            result = self._allocate(name, term.type, self._lanes_of(term))
+            self._branch(test, term, result)
+            return result
+        test, outer = self.bind(test, "test"), self.speculating
+        self.speculating = True
+        yes, no = self.value(term.args[1]), self.value(term.args[2])
+        self.speculating = outer
+        return map_leaves(lambda a, b: self.op("select", [test, a, b], a.type), yes, no)
+
+    def _branch(self, test: Expr, term: Call, destination: Value) -> None:
+        blocks = []
+        for branch in term.args[1:]:
+            with self.block() as statements:
+                self.write(branch, destination)
+            blocks.append(tuple(statements))
+        self.emit(ir.If(test, *blocks))
+
+    # Loops with a state
+
+    def _state(self, name: str, term: Call, init: Term) -> Value:
+        state = self._allocate(name, init.type, self._lanes_of(term), changes=True)
+        self.write(init, state)
+        return state
+
+    def _step(self, function: Term, state: Value, *args: Value) -> None:
+        assert isinstance(function, Lam)
+        var, body = function.params[0], self._enter(function, state, *args)
+        if continues(body, var):
+            assert isinstance(body, Call)
+            self._run_fold(body, state)
+        elif not has_array(body.type) or is_elementwise(body, var):
+            self.write(body, state)
+        else:
+            self.write(body, following := self._allocate("next", body.type))
+            self._copy(following, state)
+
+    def _fold(self, term: Call, name: str) -> Value:
+        state = self._state(name if name != "t" else "acc", term, term.args[1])
+        self._run_fold(term, state)
+        return state
+
+    def _run_fold(self, term: Call, state: Value) -> None:
+        for index in self._iterations(term):
+            self._step(term.args[2], state, index)
+
+    def _iterations(self, term: Call) -> Iterator[Size]:
+        """The index of a loop: once inside a `for`, or each value in turn if it is unrolled."""
+        count, name = self._size(term.args[0]), loop_of(term)[0].name
+        if term.op in (p.GENERATE_UNROLL, p.FOLD_UNROLL):
+            yield from map(size, range(int(count)))
+        elif count.interval[1] > 0:
+            with self.loop(name, count) as index:
+                yield index
+
+    def _reduce(self, term: Call, name: str, steps: Value = None) -> Value:
+        function, init, source = term.args
+        elements = self.value(source)
+        state = self._state("acc", term, init)
+        with self.loop("k", p.length_of(source)) as k:
+            self._step(function, state, self._at(elements, k))
+            if steps is not None:
+                self._copy(state, self._at(steps, k))
+        return state
+
+    def _iterate(self, term: Call, name: str) -> Value:
+        count, function, init = term.args
+        stop = self.index(self._size(count)) if isinstance(count, Idx) else self.value(count)
+        stop, state = self.bind(self.cast(stop, INT64), "rounds"), self._state("state", term, init)
+        with self.counted(Symbol("round"), stop):
+            self._step(function, state)
+        return state
+
+    def _while(self, term: Call, name: str) -> Value:
+        state = self._state("state", term, term.args[2])
+        with self.block() as prepare:
+            test = self.value(self._enter(term.args[0], state))
+        with self.block() as body:
+            self._step(term.args[1], state)
+        self.emit(ir.While(tuple(prepare), test, tuple(body)))
+        return state
+
+    def _reduce_by_index(self, term: Call, name: str) -> Value:
+        count, function, init, pairs = term.args
+        start, (keys, values) = self.value(init), self.value(pairs)
+        bins, length = self._allocate("bins", term.type, changes=True), size_of(count)
+        with self.loop("bin", length) as i:
+            self._copy(start, self._at(bins, i))
+        with self.loop("k", p.length_of(pairs)) as k:
+            key = self.bind(self.cast(self.load(keys.at(k)), INT64), "key")
+            low = self.op(">=", [key, self.index(size(0))], BOOL)
+            inside = self.op("and", [low, self.op("<", [key, self.index(length)], BOOL)], BOOL)
+            with self.block() as update:
+                position = self.define_index(Symbol("bin", extent=length), key)
+                self._step(function, self._at(bins, position), self._at(values, k))
+            self.emit(ir.If(inside, tuple(update)))
+        return bins
+
+    # Destinations
+
+    def write(self, term: Term, destination: Value) -> None:
+        bindings, term = unlet(term)
+        for binding in bindings:
+            self._bind(*binding)
+        if not (isinstance(term, Call) and has_array(term.type)):
+            self._copy(self.value(term), destination)
+        elif all(0 in shape for shape, _ in leaves(term.type)):
+            return
+        elif term.op.definition:
+            self.write(self._enter(term.op.definition, *map(self.value, term.args)), destination)
+        elif (peeled := peel(term))[0]:
+            self.write(peeled[1], _before(*peeled, destination))
+        elif term.op in _WRITERS and (term.op is not p.PAD or not p.view_of(term)):
+            _WRITERS[term.op](self, term, destination)
+        else:
+            self._copy(self.value(term), destination)
+
+    def _write_generate(self, term: Call, destination: Value) -> None:
+        for index in self._iterations(term):
+            self.write(self._enter(term.args[1], index), self._at(destination, index))
+
+    def _write_vector(self, term: Call, destination: Value) -> None:
+        loop, _ = loop_of(term)
+        with self.lanes(loop.name, loop.extent) as lane:
+            self.write(self._enter(term.args[1], lane), self._at(destination, lane))
+
+    def _write_parallel(self, term: Call, destination: Value) -> None:
+        nest = Nest.of(term, [p.GENERATE_PAR])
+        destination = _before(nest.layouts, replace(nest, layouts=()).term(), destination)
+        extents = [loop.extent for loop in nest.loops]
+        name = nest.loops[0].name if len(extents) == 1 else "task"
+        with self.loop(name, size(math.prod(extents)), parallel=True) as task:
+            for k, loop in enumerate(nest.loops):
+                index = self.hoist(task // math.prod(extents[k + 1 :]) % loop.extent, loop.name)
+                self._indices[loop.index], destination = index, self._at(destination, index)
+            self.write(nest.body, destination)
+
+    def _write_map(self, term: Call, destination: Value) -> None:
+        elements = self.value(term.args[1])
+        with self.loop("i", p.length_of(term)) as i:
+            self.write(self._enter(term.args[0], self._at(elements, i)), self._at(destination, i))
+
+    def _write_parts(self, term: Call, destination: Value) -> None:
+        for k, part in enumerate(term.args):
+            self.write(part, self._at(destination, size(k)) if term.op is ARRAY else destination[k])
+
+    def _write_concat(self, term: Call, destination: Value) -> None:
+        first, second = term.args
+        self.write(first, _part(destination, size(0), p.length_of(first)))
+        self.write(second, _part(destination, p.length_of(first), p.length_of(second)))
+
+    def _write_padded(self, term: Call, destination: Value) -> None:
+        left, right, length = (
+            size_of(term.args[0]),
+            size_of(term.args[1]),
+            p.length_of(term.args[3]),
+        )
+        fill = self.value(term.args[2])
+        for start, count in ((size(0), left), (left + length, right)):
+            map_leaves(self._fill, fill, _part(destination, start, count))
+        self.write(term.args[3], _part(destination, left, length))
+
+    def _fill(self, value: Expr | View, target: View) -> None:
+        if len(target.axes) == len(getattr(value, "axes", ())):
+            self._copy(value, target)
+            return
+        with self.loop("i", size(target.shape[0])) as i:
+            self._fill(value, target.at(i))
+
+
+def _part(destination: Value, start: Size, count: Size) -> Value:
+    return map_leaves(lambda view: view.remap(0, [int(count)], lambda i: [i + start]), destination)
+
+
+def _before(layouts: Sequence[Layout], source: Term, destination: Value) -> Value:
+    """Where to write `source`, so that these layouts of it end up at `destination`."""
+    types = [source.type]
+    for layout in reversed(layouts[1:]):
+        types.insert(0, lay_out([layout], Var("", types[0])).type)
+    for layout, type in zip(layouts, types, strict=False):
+        shape = leaves(type)[0][0]
+        destination = map_leaves(lambda v, a=layout, b=shape: v.before(a, b), destination)
+    return destination
+
+
+_VALUES: dict[Primitive, Callable[[_Lowering, Call, str], Value]] = {
+    TUPLE: lambda self, term, name: tuple([self.value(arg, name) for arg in term.args]),
+    p.ZIP: lambda self, term, name: tuple([self.value(arg, name) for arg in term.args]),
+    p.UNZIP: lambda self, term, name: self.value(term.args[0], name),
+    FIELD: lambda self, term, name: self.value(term.args[1], name)[int(size_of(term.args[0]))],
+    IN_RANGE: lambda self, term, name: self.cast(self.index(self._checked(term, name)), INT),
+    INDEX: _Lowering._element,
+    ARRAY: _Lowering._table,
+    IF: _Lowering._choice,
+    p.REDUCE: _Lowering._reduce,
+    p.ITERATE: _Lowering._iterate,
+    p.WHILE: _Lowering._while,
+    p.REDUCE_BY_INDEX: _Lowering._reduce_by_index,
+    **dict.fromkeys(p.FOLDS, _Lowering._fold),
+}
+
+_WRITERS: dict[Primitive, Callable[[_Lowering, Call, Value], Any]] = {
+    p.GENERATE: _Lowering._write_generate,
+    p.GENERATE_UNROLL: _Lowering._write_generate,
+    p.GENERATE_VEC: _Lowering._write_vector,
+    p.GENERATE_PAR: _Lowering._write_parallel,
+    p.MAP: _Lowering._write_map,
+    p.CONCAT: _Lowering._write_concat,
+    p.PAD: _Lowering._write_padded,
+    p.SCAN: lambda self, term, to: self._reduce(term, "acc", to),
+    IF: lambda self, term, to: self._branch(self.value(term.args[0]), term, to),
+    **dict.fromkeys((TUPLE, p.ZIP, ARRAY), _Lowering._write_parts),
+    **dict.fromkeys(p.STORES, lambda self, term, to: self.write(term.args[-1], to)),
+}

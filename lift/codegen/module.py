@@ -1,0 +1,162 @@
+"""A compiled program, before it is printed: its kernels, and where each buffer lies.
+
+A buffer that one kernel keeps to itself is on the stack if it is small. The others are planned
+ahead, and one that is dead gives its memory to a later one.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from lift.codegen import loops as ir
+from lift.codegen.kernels import Piece, cut
+from lift.codegen.loops import Buffer
+from lift.codegen.lower import lower
+from lift.codegen.registers import use_registers
+from lift.ir.machine import Machine
+from lift.ir.terms import Function
+from lift.ir.types import INT64
+
+ALIGNMENT = 128
+_PRIVATE_BUFFER_BYTES = 16 << 10
+_PRIVATE_KERNEL_BYTES = 128 << 10
+_WORKERS_PER_CORE = 4
+"""More workers than cores even out a core that starts late."""
+_SCRATCH_BYTES = 4 << 20
+"""With more scratch memory than this for each worker, there is only one for each core."""
+
+
+@dataclass(eq=False)
+class Allocation:
+    """A block of the device's memory."""
+
+    bytes: int
+    is_pool: bool = False
+    """Whether it holds many buffers at once, for kernels that would have too many arguments."""
+
+
+@dataclass(frozen=True)
+class Place:
+    allocation: Allocation
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    piece: Piece
+    workers: int
+    buffers: tuple[Buffer, ...]
+    """Those that it doesn't keep on the stack."""
+    written: frozenset[Buffer]
+    scratch: frozenset[Buffer]
+    """Those of which each worker has its own copy."""
+
+
+@dataclass(frozen=True)
+class Module:
+    kernels: tuple[Kernel, ...]
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    places: dict[Buffer, Place]
+    checks: tuple[ir.Check, ...]
+    fault: Buffer | None
+    """The number of the check that failed, counted from 1, and its index."""
+
+    def arguments(self, kernel: Kernel) -> list[Allocation]:
+        return list(dict.fromkeys(self.places[buffer].allocation for buffer in kernel.buffers))
+
+    @property
+    def allocations(self) -> list[Allocation]:
+        return list(dict.fromkeys(place.allocation for place in self.places.values()))
+
+    @property
+    def temporary_bytes(self) -> int:
+        external = sum(buffer.bytes for buffer in (*self.inputs, *self.outputs))
+        return sum(allocation.bytes for allocation in self.allocations) - external
+
+
+def aligned(count: int) -> int:
+    return -(-count // ALIGNMENT) * ALIGNMENT
+
+
+def build_module(function: Function, machine: Machine, name: str = "stage") -> Module:
+    lowered = lower(function)
+    pieces = cut(use_registers(lowered.body))
+    nodes = [list(ir.contents(piece.statements)) for piece in pieces]
+    checks = tuple(node for each in nodes for node in each if isinstance(node, ir.Check))
+    fault = Buffer("fault", INT64, 2) if checks else None
+    used = [_accessed(each) for each in nodes]
+    users = Counter(buffer for each in used for buffer in each)
+    kernels = []
+    for k, piece in enumerate(pieces):
+        allocated = [node.buffer for node in nodes[k] if isinstance(node, ir.Allocate)]
+        own = [buffer for buffer in allocated if users[buffer] == 1 and buffer in used[k]]
+        private = _private(own)
+        scratch = frozenset(own if piece.loop else ()) - private
+        buffers = [b for b in used[k] if b not in private and b.table is None]
+        written = {node.buffer for node in nodes[k] if isinstance(node, ir.Store)} | {fault}
+        kernels.append(
+            Kernel(
+                f"{name}{k}",
+                piece,
+                _workers(piece, sum(buffer.bytes for buffer in scratch), machine),
+                (*buffers, *filter(None, [fault])),
+                frozenset(filter(None, written)),
+                scratch,
+            )
+        )
+    external = [*lowered.inputs, *lowered.outputs, *filter(None, [fault])]
+    places = _place(kernels, external, machine)
+    return Module(tuple(kernels), lowered.inputs, lowered.outputs, places, checks, fault)
+
+
+def _accessed(nodes: Iterable[object]) -> dict[Buffer, None]:
+    return dict.fromkeys(node.buffer for node in nodes if isinstance(node, ir.Load | ir.Store))
+
+
+def _private(buffers: list[Buffer]) -> set[Buffer]:
+    private, total = set(), 0
+    for buffer in sorted(buffers, key=lambda buffer: buffer.bytes):
+        total += buffer.bytes
+        if buffer.bytes <= _PRIVATE_BUFFER_BYTES and total <= _PRIVATE_KERNEL_BYTES:
+            private.add(buffer)
+    return private
+
+
+def _workers(piece: Piece, scratch_bytes: int, machine: Machine) -> int:
+    if piece.loop is None:
+        return 1
+    tasks = int(piece.loop.symbol.extent or 0)
+    per_core = 1 if scratch_bytes > _SCRATCH_BYTES else _WORKERS_PER_CORE
+    return max(1, min(tasks, machine.cores * per_core))
+
+
+def _place(kernels: list[Kernel], external: list[Buffer], machine: Machine) -> dict[Buffer, Place]:
+    places: dict[Buffer, Place] = {}
+    needs = {
+        buffer: aligned(buffer.bytes) * kernel.workers if buffer in kernel.scratch else buffer.bytes
+        for kernel in kernels
+        for buffer in kernel.buffers
+    }
+    pool = Allocation(0, is_pool=True)
+    for kernel in kernels:
+        for buffer in kernel.buffers if len(kernel.buffers) > machine.arguments else ():
+            if buffer not in places:
+                places[buffer] = Place(pool, pool.bytes)
+                pool.bytes += aligned(needs[buffer])
+    for buffer in external:
+        places.setdefault(buffer, Place(Allocation(buffer.bytes)))
+    last_use = {buffer: kernel for kernel in kernels for buffer in kernel.buffers}
+    temporaries, free = set(needs) - set(places), list[Allocation]()
+    for kernel in kernels:
+        for buffer in (b for b in kernel.buffers if b not in places):
+            closest = min(free, key=lambda a: abs(a.bytes - needs[buffer]), default=None)
+            allocation = free.pop(free.index(closest)) if closest else Allocation(0)
+            allocation.bytes = max(allocation.bytes, needs[buffer])
+            places[buffer] = Place(allocation)
+        dead = [b for b in kernel.buffers if b in temporaries and last_use[b] is kernel]
+        free += [places[buffer].allocation for buffer in dead]
+    return places

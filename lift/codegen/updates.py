@@ -1,0 +1,39 @@
+"""When a loop's state can be updated in place: where each element reads only its own old value."""
+
+from __future__ import annotations
+
+from lift.ir.nests import loop_of
+from lift.ir.patterns import FOLDS, GENERATES, MAP
+from lift.ir.primitives import INDEX, indexed, is_call
+from lift.ir.sizes import Size, size
+from lift.ir.terms import Idx, Lam, Let, Term, Var
+from lift.ir.types import has_array
+
+
+def continues(step: Term, state: Var) -> bool:
+    """Whether a step is an inner fold that starts from the state, and reads it no further."""
+    return is_call(step, *FOLDS) and step.args[1] is state and state not in step.args[2].free
+
+
+def is_elementwise(step: Term, state: Var, own: tuple[Size, ...] = ()) -> bool:
+    if not has_array(step.type):
+        return _reads_only(step, state, own)
+    if isinstance(step, Let):
+        apart = all(state not in value.free for _, value in step.bindings)
+        return apart and is_elementwise(step.body, state, own)
+    if is_call(step, *GENERATES):
+        loop, body = loop_of(step)
+        return is_elementwise(body, state, (*own, size(loop.index)))
+    if is_call(step, MAP) and isinstance(function := step.args[0], Lam):
+        maps_state = not own and step.args[1] is state and state not in function.free
+        return maps_state and not has_array(function.type)
+    return False
+
+
+def _reads_only(term: Term, state: Var, own: tuple[Size, ...]) -> bool:
+    if state not in term.free:
+        return True
+    array, indices = indexed(term)
+    if is_call(term, INDEX) and array is state:
+        return tuple(index.size for index in indices if isinstance(index, Idx)) == own
+    return term is not state and all(_reads_only(child, state, own) for child in term.children)
