@@ -1,0 +1,214 @@
+"""A program that is compiled for some shapes and a target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lift.inputs import Value, accept, arrange
+from lift.ir.errors import InputError
+from lift.ir.primitives import TUPLE
+from lift.ir.sizes import Symbol
+from lift.ir.terms import Function, Var, let, unlet
+from lift.ir.types import assemble, flatten, leaves
+from lift.rewrites.derivation import Derivation, Rewrite
+from lift.rewrites.plans import write_plan
+from lift.targets import Code, Target
+
+if TYPE_CHECKING:
+    from lift.program import Program
+
+
+@dataclass(frozen=True)
+class Stats:
+    kernels: int
+    """How many are launched in a call."""
+    temporary_bytes: int
+    """The memory that is planned for a call, beyond its inputs and results."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One rewrite of a derivation."""
+
+    _rewrite: Rewrite = field(repr=False)
+    _as_program: Callable[[Function], Program] = field(repr=False)
+
+    @property
+    def rule(self) -> str:
+        return self._rewrite.rule
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return dict(self._rewrite.parameters)
+
+    @cached_property
+    def program(self) -> Program:
+        """The program after this step."""
+        return self._as_program(self._rewrite.after)
+
+    def __repr__(self) -> str:
+        return f"<Step {self.rule} {self.parameters} {self._rewrite.site}>"
+
+
+@dataclass(frozen=True)
+class Emitted:
+    """The code of a derived program: what each call runs, and what runs once on bound inputs."""
+
+    main: Code
+    setup: Code | None
+
+    @staticmethod
+    def of(derivation: Derivation, target: Target) -> Emitted:
+        setup, main = _separate_setup(derivation.function, derivation.constants)
+        exact = derivation.exact
+        return Emitted(
+            target.emit(main, exact, "stage"), target.emit(setup, exact, "setup") if setup else None
+        )
+
+    @property
+    def source(self) -> str:
+        if self.setup is None:
+            return self.main.source
+        once = f"// Built apart, and run once, on the bound inputs.\n\n{self.setup.source}"
+        return f"{once}\n// Run in each call.\n\n{self.main.source}"
+
+
+def _separate_setup(function: Function, bound: frozenset[str]) -> tuple[Function | None, Function]:
+    """The stages that need only bound inputs; and the others, which take their results."""
+    constants = tuple(param for param in function.params if param.name in bound)
+    known: set[Symbol] = set(constants)
+    bindings, result = unlet(function.body)
+    early, late = [], []
+    for var, value in bindings:
+        is_known = bool(constants) and value.free <= known and var.extent is None
+        # A narrow float would be rounded on its way from one to the other.
+        if is_known and all(scalar == scalar.computed for _, scalar in leaves(var.type)):
+            known.add(var)
+            early.append((var, value))
+        else:
+            late.append((var, value))
+    rest = let(late, result)
+    passed: list[Var] = [var for var, _ in early if var in rest.free]
+    if not passed:
+        return None, function
+    setup = Function("setup", constants, let(early, TUPLE(*passed)))
+    return setup, replace(function, params=(*function.params, *passed), body=rest)
+
+
+class Compiled:
+    """Call it with inputs of the shapes that it was compiled for, from any thread."""
+
+    def __init__(
+        self,
+        derivation: Derivation,
+        target: Target,
+        bound: Mapping[str, Value],
+        fixed: Mapping[str, Any],
+        as_program: Callable[[Function], Program],
+    ) -> None:
+        self._rewrites = derivation.steps
+        self._emitted = emitted = Emitted.of(derivation, target)
+        self._params = [param for param in derivation.function.params if param.name not in bound]
+        self._names = [param.name for param in self._params]
+        self._fixed = {name: value for name, value in fixed.items() if name not in bound}
+        self._result = derivation.function.body.type
+        self._as_program = as_program
+        self.target: str = target.name
+
+        values = [bound.get(param.name) for param in derivation.function.params]
+        if emitted.setup:
+            inputs = flatten(tuple(value for value in values if value is not None))
+            results = target.build(emitted.setup, {}).run(inputs)
+            values += assemble(emitted.setup.function.body.type, results)
+        slots = [
+            leaf
+            for param, value in zip(emitted.main.function.params, values, strict=True)
+            for leaf in ([None] * len(leaves(param.type)) if value is None else flatten(value))
+        ]
+        constants = {k: leaf for k, leaf in enumerate(slots) if leaf is not None}
+        self._executable = target.build(emitted.main, constants)
+        self._run = self._executable.run
+
+    @property
+    def source(self) -> str:
+        return self._emitted.source
+
+    @property
+    def derivation(self) -> list[Step]:
+        return [Step(rewrite, self._as_program) for rewrite in self._rewrites]
+
+    @property
+    def plan(self) -> str:
+        """The derivation as JSON, which `lift.strategies.replay` repeats."""
+        return write_plan(self._rewrites)
+
+    @property
+    def stats(self) -> Stats:
+        module = self._emitted.main.module
+        return Stats(len(module.kernels), module.temporary_bytes)
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        if not named and self._signature is not None and self._signature == signature(args):
+            return self._finish(self._run(args))
+        gives_out = "out" not in self._names or self._names.index("out") < len(args)
+        out = named.pop("out", None) if gives_out else None
+        inputs = []
+        for param, arg in zip(self._params, arrange(self._names, args, named), strict=True):
+            value, type = accept(param.name, arg, param.type)
+            if type != param.type:
+                hint = "Call the program itself, which compiles again for each shape."
+                raise InputError(
+                    f"{param.name} was {param.type} when compiled, but is {type}", hint=hint
+                )
+            if param.name in self._fixed and value.item() != self._fixed[param.name]:
+                was = f"{param.name} gives a size, and was {self._fixed[param.name]} when compiled"
+                raise InputError(f"{was}, but is {value}")
+            inputs += flatten(value)
+        return self._finish(self._run(inputs)) if out is None else self._run_into(inputs, out)
+
+    @cached_property
+    def _signature(self) -> tuple[Any, ...] | None:
+        """The `signature` of the arguments that need no conversion and no check."""
+        parts = [leaves(param.type) for param in self._params]
+        if self._fixed or any(len(part) != 1 for part in parts):
+            return None
+        return tuple((shape, scalar.dtype) for ((shape, scalar),) in parts)
+
+    def _finish(self, results: list[Any]) -> Any:
+        if len(results) == 1:
+            return results[0] if results[0].ndim else results[0][()]
+        return assemble(self._result, [array if array.ndim else array[()] for array in results])
+
+    def _run_into(self, inputs: Sequence[Any], out: Any) -> Any:
+        targets, wanted = flatten(out), leaves(self._result)
+        if len(targets) != len(wanted):
+            raise InputError(f"out needs {len(wanted)} arrays, one for each result, in a tuple")
+        for k, (target, (shape, scalar)) in enumerate(zip(targets, wanted, strict=True)):
+            if not (isinstance(target, np.ndarray) and target.flags.writeable):
+                raise InputError("out must be a NumPy array that can be written")
+            if (target.shape, target.dtype) != (shape, scalar.dtype):
+                actual = f"it is {target.dtype} of shape {target.shape}"
+                raise InputError(f"out must be {scalar.dtype} of shape {shape}, but {actual}")
+            if any(np.shares_memory(target, other) for other in targets[:k]):
+                raise InputError("the arrays of out overlap")
+        direct = [
+            target
+            if target.flags.carray and not any(np.may_share_memory(target, x) for x in inputs)
+            else None
+            for target in targets
+        ]
+        for target, result in zip(targets, self._run(inputs, direct), strict=True):
+            if result is not target:
+                target[...] = result
+        return out
+
+
+def signature(args: Sequence[Any]) -> tuple[Any, ...] | None:
+    """The shapes and dtypes of arguments that are all plain arrays."""
+    parts = tuple([(a.shape, a.dtype) for a in args if type(a) is np.ndarray])
+    return parts if len(parts) == len(args) else None

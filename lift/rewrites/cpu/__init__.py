@@ -1,0 +1,32 @@
+"""The default strategy for CPUs. It reads extents, strides and operators' laws, never a name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from lift.ir.errors import LiftError
+from lift.ir.patterns import FOLDS, GENERATES
+from lift.ir.primitives import is_call
+from lift.ir.terms import walk
+from lift.rewrites.cpu.fusion import arrange_stages
+from lift.rewrites.cpu.schedule import OPTIONAL_RULES, schedule_stages
+from lift.rewrites.derivation import Derivation
+from lift.rewrites.strategy import Strategy, apply
+
+
+def default(without: Iterable[str] = ()) -> Strategy:
+    """Fuse, then tile each stage for registers and caches and spread it over the cores.
+
+    `without` names loop rules to leave out, which shows what each is worth. A program that
+    already has parallel, vector or unrolled loops was scheduled by hand, and stays as it is.
+    """
+    omitted = frozenset([without] if isinstance(without, str) else without)
+    if unknown := omitted - set(OPTIONAL_RULES):
+        hint = f"These can: {', '.join(OPTIONAL_RULES)}."
+        raise LiftError(f"{min(unknown)} can't be left out", hint=hint)
+    whole = apply("index-form") >> arrange_stages >> schedule_stages(omitted)
+    return Strategy(lambda derivation: derivation if _is_lowered(derivation) else whole(derivation))
+
+
+def _is_lowered(derivation: Derivation) -> bool:
+    return any(is_call(node, *GENERATES[1:], *FOLDS[1:]) for node in walk(derivation.function.body))

@@ -1,0 +1,80 @@
+"""A derivation in progress on one stage, whose loops are addressed by name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from lift.ir.errors import RewriteError
+from lift.ir.machine import Machine
+from lift.ir.nests import loop_of
+from lift.ir.patterns import FOLD, FOLDS, GENERATE, GENERATE_VEC, GENERATES
+from lift.ir.primitives import IF, is_call
+from lift.ir.terms import Call, Lam, Term, Var, binders, unlet, walk
+from lift.rewrites.derivation import Derivation, Site
+from lift.rewrites.rule import fresh_name
+
+
+class Cursor:
+    def __init__(self, derivation: Derivation, omitted: frozenset[str]) -> None:
+        assert derivation.machine is not None
+        self.derivation = derivation
+        self.machine: Machine = derivation.machine
+        self.exact = derivation.exact
+        self.omitted = omitted
+        self.stage = ""
+        self.settled: set[str] = set()
+        """The loops that stay as they are."""
+        self.constants = {p for p in derivation.function.params if p.name in derivation.constants}
+        """The inputs and stages that are known before any call."""
+
+    def do(
+        self, rule: str, loop: str, reason: str = "", optional: bool = False, **parameters: Any
+    ) -> None:
+        """Apply a rule. Once one has been left out, those that built on it may refuse."""
+        if rule in self.omitted:
+            return
+        try:
+            site = Site(self.stage, loop, 0)
+            self.derivation = self.derivation.apply(rule, site, parameters, reason)
+        except RewriteError:
+            if not (optional or self.omitted):
+                raise
+
+    def split(self, loop: str, by: int, role: str, reason: str = "", rule: str = "split") -> str:
+        """Split a loop, and give the outer loop's name."""
+        names = {var.name for var in (*self.derivation.function.params, *binders(self.term))}
+        outer = fresh_name(f"{loop}_{role}", names.union(self.derivation.stages(), self.settled))
+        self.do(rule, loop, reason, by=by, outer=outer)
+        return outer
+
+    @property
+    def term(self) -> Term:
+        return self.derivation.stage(self.stage)
+
+    def stages(self) -> tuple[tuple[Var, Term], ...]:
+        return unlet(self.derivation.function.body)[0]
+
+    def loop(self, name: str) -> Call:
+        return next(loop for loop in loops_in(self.term) if label(loop) == name)
+
+    def next_loop(self) -> tuple[Call, bool] | None:
+        """The outermost loop that is still open, and whether no loop or branch encloses it."""
+        pending = [(self.term, True)]
+        while pending:
+            term, at_top = pending.pop()
+            if is_call(term, GENERATE, FOLD) and label(term) not in self.settled:
+                return term, at_top
+            if not is_call(term, GENERATE_VEC):
+                for k, child in reversed(list(enumerate(term.children))):
+                    nested = isinstance(child, Lam) or (is_call(term, IF) and k > 0)
+                    pending.append((child, at_top and not nested))
+        return None
+
+
+def label(loop: Term) -> str:
+    return loop_of(loop)[0].name
+
+
+def loops_in(term: Term) -> Iterator[Call]:
+    return (node for node in walk(term) if is_call(node, *GENERATES, *FOLDS))

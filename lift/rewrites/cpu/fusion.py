@@ -1,0 +1,130 @@
+"""Which arrays to store and which to compute where they are read, chosen before any is moved."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from lift.ir.nests import Nest
+from lift.ir.patterns import FOLD, GENERATE
+from lift.ir.primitives import ARRAY, is_call
+from lift.ir.terms import Call, Lam, Let, Term, Var, unlet
+from lift.ir.types import byte_size
+from lift.rewrites.bindings import is_view
+from lift.rewrites.cpu.work import Read, arithmetic, bytes_read, reads, trip_count
+from lift.rewrites.derivation import Derivation, Site
+from lift.rewrites.strategy import Strategy
+
+_ROUNDS = 12
+_RECOMPUTE = 1.5
+"""An array is fused into its one reader if that reads each element about once."""
+_MAX_FUSED_WEIGHT = 400
+_CHEAP_OPERATIONS = 8
+_EXPANSION = 4
+"""A cheap array that is this many times the size of its inputs is never stored."""
+_MAX_STORED_BYTES = 64 << 20
+"""The most to store only so that a loop nest can be tiled."""
+
+
+def _arrange(derivation: Derivation) -> Derivation:
+    for _ in range(_ROUNDS):
+        if arrays := _to_fuse(derivation.function.body):
+            reason = "each is read about once, or is cheaper to compute than to store"
+            derivation = derivation.apply("fuse", Site(), {"arrays": arrays}, reason)
+            continue
+        bindings, result = unlet(derivation.function.body)
+        sites = [
+            (var.name, _to_distribute(value, var not in result.free)) for var, value in bindings
+        ]
+        for stage, loops in sites:
+            for loop in loops:
+                reason = "the loops inside can then be tiled together with this one"
+                derivation = derivation.apply("distribute", Site(stage, loop), {}, reason)
+        if not any(loops for _, loops in sites):
+            break
+        derivation = derivation.apply("index-form", Site(), {})
+    return derivation
+
+
+arrange_stages = Strategy(_arrange)
+
+
+def _bindings(
+    term: Term, trips: float = 1, depth: int = 0
+) -> Iterator[tuple[Var, Term, float, int]]:
+    """Each binding, inner ones first, with how often it runs and how many loops enclose it."""
+    if isinstance(term, Let):
+        for var, value in term.bindings:
+            yield from _bindings(value, trips, depth)
+            yield var, value, trips, depth
+        yield from _bindings(term.body, trips, depth)
+        return
+    for child in term.children:
+        if isinstance(child, Lam) and isinstance(term, Call):
+            yield from _bindings(child.body, trips * trip_count(term), depth + 1)
+        else:
+            yield from _bindings(child, trips, depth)
+
+
+def _to_fuse(program: Term) -> list[str]:
+    uses: dict[Var, list[Read]] = defaultdict(list)
+    for read in reads(program):
+        uses[read.array].append(read)
+    tables: set[Var] = set()
+    added: dict[Var, int] = {}
+    """For each array that is to be fused, the weight that it brings to a read."""
+    for var, value, trips, depth in _bindings(program):
+        if is_call(value, ARRAY):
+            tables.add(var)
+        if not is_call(value, GENERATE) or not all(use.indices for use in uses[var]):
+            continue
+        weight = value.weight + sum(added.get(read.array, 0) for read in reads(value))
+        if weight * len(uses[var]) > _MAX_FUSED_WEIGHT:
+            continue
+        nest, inputs = Nest.of(value), bytes_read(value, tables)
+        expands = byte_size(var.type) > _EXPANSION * inputs
+        cheap = arithmetic(nest.body) <= _CHEAP_OPERATIONS and added.keys().isdisjoint(value.free)
+        if (cheap and expands) or _suits_its_reader(var, nest, uses[var], trips, depth, expands):
+            added[var] = weight
+    return [var.name for var in added]
+
+
+def _suits_its_reader(
+    var: Var, nest: Nest, uses: list[Read], trips: float, depth: int, expands: bool
+) -> bool:
+    if len(uses) != 1:
+        return False
+    use, extents = uses[0], [loop.extent for loop in nest.loops]
+    if use.trips > _RECOMPUTE * trips * math.prod(extents[: len(use.indices)]):
+        return False
+    buried = use.guarded or not all(is_call(loop, GENERATE) for loop in use.loops)
+    worth_tiling = depth == 0 and len(extents) > 1 and _reuses(nest.body, nest.loops[0].index)
+    return not (
+        buried and worth_tiling and (byte_size(var.type) <= _MAX_STORED_BYTES or not expands)
+    )
+
+
+def _reuses(body: Term, index: Var) -> bool:
+    """Whether a long fold reads the same elements of an outer array for each value of an index."""
+    return any(
+        read.array in body.free
+        and not read.varies(index)
+        and len(read.offset.symbols) > 1
+        and read.trips > _CHEAP_OPERATIONS
+        and any(is_call(loop, FOLD) for loop in read.loops)
+        for read in reads(body)
+    )
+
+
+def _to_distribute(stage: Term, has_readers: bool) -> list[str]:
+    """The loops whose bindings keep a stage from being a view, or a product from being tiled."""
+    nest = Nest.of(stage, [GENERATE])
+    bindings, rest = unlet(nest.body)
+    stored = sum(byte_size(var.type) for var, _ in bindings if var.extent is None)
+    if not (nest.loops and stored and is_call(rest, GENERATE)):
+        return []
+    stored *= math.prod(loop.extent for loop in nest.loops)
+    frees_view = has_readers and is_view(rest) and stored <= byte_size(stage.type)
+    tiles = stored <= _MAX_STORED_BYTES and any(_reuses(nest.body, v.index) for v in nest.loops)
+    return [loop.name for loop in reversed(nest.loops)] if frees_view or tiles else []

@@ -1,0 +1,119 @@
+"""Scheduling the stages: each loop in turn, from the outside in, is settled or rewritten."""
+
+from __future__ import annotations
+
+import math
+
+from lift.ir.nests import Nest
+from lift.ir.patterns import FOLD, GENERATE
+from lift.ir.primitives import is_call
+from lift.ir.terms import Call, walk
+from lift.ir.types import has_array
+from lift.rewrites.bindings import is_read
+from lift.rewrites.cpu.cursor import Cursor, label
+from lift.rewrites.cpu.ranges import collapse, straighten
+from lift.rewrites.cpu.tiles import Costs
+from lift.rewrites.cpu.tiling import (
+    TASKS_PER_CORE,
+    longest_sum,
+    parallelise,
+    settle_folds,
+    tile_nest,
+)
+from lift.rewrites.cpu.work import arithmetic, reads, trip_count
+from lift.rewrites.derivation import Derivation
+from lift.rewrites.rules.folds import regroupable
+from lift.rewrites.strategy import Strategy
+
+OPTIONAL_RULES = (
+    "split",
+    "interchange",
+    "pack",
+    "register-tile",
+    "unroll",
+    "vectorise",
+    "parallelise",
+)
+
+
+def schedule_stages(omitted: frozenset[str]) -> Strategy:
+    def run(derivation: Derivation) -> Derivation:
+        cursor = Cursor(derivation, omitted)
+        seen = set(derivation.stages())
+        for stage, value in cursor.stages():
+            if cursor.constants and value.free <= cursor.constants:
+                cursor.constants.add(stage)
+            cursor.stage, cursor.settled = stage.name, set()
+            straighten(cursor)
+            pending = [stage.name]
+            while pending:
+                cursor.stage = pending.pop()
+                while found := cursor.next_loop():
+                    (_schedule_nest if found[0].op is GENERATE else _schedule_fold)(cursor, *found)
+                # A rule may have moved part of the stage ahead of it, as a stage of its own.
+                if len(cursor.stages()) > len(seen):
+                    pending += [name for name in cursor.derivation.stages() if name not in seen]
+                    seen.update(pending)
+        return cursor.derivation
+
+    return Strategy(run)
+
+
+def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:
+    nest = Nest.of(root)
+    is_plain = all(loop.kind is GENERATE and loop.extent > 0 for loop in nest.loops)
+    makes_arrays = any(has_array(node.type) and not is_read(node) for node in walk(nest.body))
+    if is_plain and not makes_arrays and not has_array(nest.body.type):
+        if not collapse(cursor, nest):
+            _schedule_scalars(cursor, nest, at_top)
+        return
+    cursor.settled.update(loop.name for loop in nest.loops)
+    if is_plain and at_top:
+        cycles = arithmetic(root) + sum(read.trips for read in reads(root))
+        parallelise(cursor, [(loop.name, loop.extent) for loop in nest.loops], cycles / 4)
+
+
+def _schedule_scalars(cursor: Cursor, nest: Nest, at_top: bool) -> None:
+    costs = Costs(nest.loops, nest.body, cursor.machine, cursor.constants if at_top else set())
+    tile = costs.best(cursor.exact, cursor.settled)
+    outer = [(loop.name, loop.extent) for loop in nest.loops]
+    cursor.settled.update(name for name, _ in outer)
+    can_split = "split" not in cursor.omitted
+    if can_split and any(loop.index is tile.along for loop in nest.loops):
+        tile_nest(cursor, nest, costs, tile, at_top)
+        return
+    if can_split and tile.down and tile.along:
+        reason = f"{tile.rows} folds at a time share what they read"
+        rows = cursor.split(tile.down.name, tile.rows, "tile", reason)
+        outer[-1] = rows, math.ceil(tile.down.extent / tile.rows)
+        cursor.settled.add(rows)
+        _split_accumulator(cursor, tile.along.name, tile.lanes * tile.vectors)
+        cursor.do("distribute", tile.down.name, "their accumulators then form one tile")
+    if at_top:
+        parallelise(cursor, outer, tile.cycles)
+
+
+def _schedule_fold(cursor: Cursor, fold: Call, at_top: bool) -> None:
+    name, machine = label(fold), cursor.machine
+    step = regroupable(fold, cursor.exact)
+    if step is None:
+        settle_folds(cursor, [fold])
+        return
+    tile = Costs((), fold, machine, set()).best(cursor.exact, cursor.settled)
+    count = trip_count(fold)
+    chunk = min(math.ceil(count / (TASKS_PER_CORE * machine.cores)), 4 * longest_sum(machine))
+    is_large = machine.cores > 1 and tile.cycles >= machine.grain and count >= machine.cores
+    if at_top and is_large and (chunk > 1 or not is_read(step.operand)):
+        if chunk > 1:
+            name = cursor.split(name, chunk, "chunk", "chunks for the cores", "partial-fold")
+        cursor.do("fold-fission", name, "its parts can then be computed in parallel")
+    elif tile.along is not None and tile.along.name == name:
+        _split_accumulator(cursor, name, tile.lanes * tile.vectors)
+    else:
+        is_innermost = not any(is_call(node, FOLD) for node in walk(step.operand))
+        settle_folds(cursor, [fold], unroll=is_innermost)
+
+
+def _split_accumulator(cursor: Cursor, fold: str, ways: int) -> None:
+    cursor.do("split-accumulator", fold, "neighbouring steps can then fill vectors", ways=ways)
+    cursor.settled.add(fold)

@@ -1,0 +1,189 @@
+"""Choosing a nest's register tile: which loop fills the vectors, which is unrolled, and how far.
+
+Each candidate's cycles are estimated for a core that starts two operations and two loads in each.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+
+from lift.ir.machine import Machine
+from lift.ir.nests import VECTOR_WIDTHS, Loop, Nest, loop_of, vector_obstacle
+from lift.ir.patterns import FOLD
+from lift.ir.primitives import is_call
+from lift.ir.terms import Call, Term, Var, binders
+from lift.ir.types import byte_size, has_array, leaves
+from lift.rewrites.cpu.work import Read, arithmetic, reads, trip_count, widest_bytes
+from lift.rewrites.rules.folds import liftable_folds, regroupable
+
+SHORT_FOLD = 9
+"""Folds of up to this many steps in all are unrolled rather than tiled."""
+
+_LATENCY = 4
+_VECTOR_LOAD, _BROADCAST, _GATHERED_LANE = 1.5, 0.5, 1.0
+_PACKED_ELEMENT, _SCATTERED_ELEMENT = 1.0, 2.0
+_HORIZONTAL = 24
+_TILE_OVERHEAD = 4
+_MAX_ROWS = 8
+"""More rows than a cache has ways, or than there are registers for their addresses, is slower."""
+_MIN_REUSE = {False: 3, True: 24}
+"""How often packed elements must be read: those that lay apart, and those that were neighbours."""
+
+
+@dataclass(frozen=True)
+class Tile:
+    cycles: float
+    along: Var | None = None
+    """The index that runs across the lanes: a loop of the nest, or a fold's. None for scalars."""
+    lanes: int = 1
+    vectors: int = 1
+    down: Loop | None = None
+    """The loop that is unrolled, `rows` times."""
+    rows: int = 1
+    packed: tuple[Read, ...] = ()
+
+
+class Costs:
+    def __init__(
+        self, loops: Sequence[Loop], body: Term, machine: Machine, constants: set[Var]
+    ) -> None:
+        self.loops, self.body, self.machine, self.constants = loops, body, machine, constants
+        distinct = {(r.array, r.offset): r for r in reads(body) if not has_array(r.term.type)}
+        self.reads = list(distinct.values())
+        self.depth = max((read.trips for read in self.reads), default=1)
+        self.hot = [read for read in self.reads if read.trips * 2 > self.depth]
+        """The reads of the innermost loop."""
+        self.work = max(1, arithmetic(body))
+        self.elements = math.prod(loop.extent for loop in loops)
+        self._folds = liftable_folds(Nest((), tuple(loops), body))
+        self.tiles = self.depth > SHORT_FOLD and bool(self._folds)
+        """Whether there is a fold that is worth a register tile."""
+        most = machine.vector_bytes // widest_bytes(body)
+        self.widths = [width for width in VECTOR_WIDTHS if width <= most]
+        self._local = set(binders(body))
+
+    def best(self, exact: bool, settled: Container[str]) -> Tile:
+        """The quickest tile. A fold that is `settled` is not a candidate for the lanes."""
+        scalar = max(self.work / 2, self.depth * _LATENCY / 2, sum(r.trips for r in self.reads) / 2)
+        candidates = [Tile(self.elements * (scalar + 1)), *self._across_fold(exact, settled)]
+        for loop in self.loops:
+            if loop.extent > 1 and vector_obstacle(loop.index, self.body) is None:
+                candidates += self._across_loop(loop)
+        return min(candidates, key=lambda tile: tile.cycles)
+
+    def reuse(self, read: Read) -> float:
+        """How many times each element is read."""
+        folds = [(loop_of(c)[0].index, trip_count(c)) for c in read.loops if is_call(c, FOLD)]
+        counts = [*((loop.index, loop.extent) for loop in self.loops), *folds]
+        return math.prod(count for index, count in counts if not read.varies(index))
+
+    def can_pack(self, read: Read) -> bool:
+        alone = sum(other.array is read.array for other in self.reads) <= 2
+        plain = all(is_call(loop, FOLD) for loop in read.loops) and len(leaves(read.term.type)) == 1
+        return alone and plain and not read.guarded and read.array not in self._local
+
+    def _shapes(self, along: Var, count: float) -> Iterator[tuple[int, int, Loop | None, int]]:
+        """Lanes, vectors, the unrolled loop and rows, for each tile that fits the registers."""
+        shared = [
+            loop
+            for loop in self.loops
+            if self.tiles
+            and loop.index is not along
+            and not all(r.varies(loop.index) for r in self.hot)
+        ]
+        operands = sum(read.varies(along) for read in self.hot)
+        state = max([len(leaves(fold.type)) for r in self.hot for fold in r.loops], default=1)
+        spare = self.machine.registers - 2 - 2 * (self.work > 1.5 * self.depth)
+        most = 8 if self.tiles or along in self._local else 1
+        for lanes in (width for width in self.widths if width < 2 * count):
+            for vectors in range(1, min(most, math.ceil(count / lanes)) + 1):
+                if vectors * state <= spare or vectors == 1:
+                    yield lanes, vectors, None, 1
+                for down in shared:
+                    for rows in range(2, min(_MAX_ROWS, down.extent) + 1):
+                        if (rows * state + min(operands, 1)) * vectors <= spare:
+                            yield lanes, vectors, down, rows
+
+    def _step(
+        self, along: Var, loads: dict[Read, float], shape: tuple[int, int, Loop | None, int]
+    ) -> float:
+        """The cycles of one tile, if each vector of a read costs what `loads` says."""
+        _, vectors, down, rows = shape
+        memory = sum(
+            read.trips
+            * (rows if down and read.varies(down.index) else 1)
+            * (vectors * loads[read] if read.varies(along) else _BROADCAST)
+            for read in self.reads
+        )
+        compute = self.work * vectors * rows / 2
+        latency = self.depth * _LATENCY if self.depth > SHORT_FOLD else 0
+        return max(compute, memory, latency) + memory / 8 + _TILE_OVERHEAD
+
+    def _across_loop(self, loop: Loop) -> Iterator[Tile]:
+        index = loop.index
+        dense = {r: r.stride(index) == 1 for r in self.reads if r.varies(index)}
+        packed = tuple(
+            read
+            for read in dense
+            if self.depth > SHORT_FOLD
+            and read in self.hot
+            and self.can_pack(read)
+            and self.reuse(read) >= _MIN_REUSE[dense[read]]
+            and not (dense[read] and byte_size(read.array.type) <= self.machine.l1_bytes)
+        )
+        packing = sum(
+            self.elements
+            * read.trips
+            / self.reuse(read)
+            * _PACKED_ELEMENT
+            / (4 if dense[read] else 1)
+            for read in packed
+            if read.array not in self.constants
+        )
+        is_innermost = all(inner.extent == 1 for inner in self.loops[self.loops.index(loop) + 1 :])
+        for shape in self._shapes(index, loop.extent):
+            lanes, vectors, down, rows = shape
+            loads = {
+                r: _VECTOR_LOAD if dense[r] or r in packed else lanes * _GATHERED_LANE
+                for r in dense
+            }
+            stores = vectors * rows * (1 if is_innermost else lanes * _SCATTERED_ELEMENT)
+            count = self._rounded(loop, lanes * vectors) * self._rounded(down, rows) * self.elements
+            ragged = (
+                bool(loop.extent % lanes) * self.elements / loop.extent * lanes * _SCATTERED_ELEMENT
+            )
+            ragged *= 1 + sum(read.trips for read in dense if read not in packed)
+            cycles = count * (self._step(index, loads, shape) + stores) + packing + ragged
+            yield Tile(cycles, index, *shape, packed)
+
+    def _across_fold(self, exact: bool, settled: Container[str]) -> Iterator[Tile]:
+        fold = self.innermost_fold()
+        if fold is None or (step := regroupable(fold, exact)) is None:
+            return
+        index = loop_of(fold)[0].index
+        if index.name in settled or vector_obstacle(index, step.operand):
+            return
+        count, is_outermost = trip_count(fold), fold in self._folds
+        dense = {r: r.stride(index) == 1 for r in self.reads if r.varies(index)}
+        for shape in self._shapes(index, count):
+            lanes, vectors, down, rows = shape
+            if lanes * vectors > count or (down and not (is_outermost and down is self.loops[-1])):
+                continue
+            loads = {r: _VECTOR_LOAD if dense[r] else lanes * _GATHERED_LANE for r in dense}
+            main = self._step(index, loads, shape) * (count // (lanes * vectors)) / count
+            rest = count % (lanes * vectors) * max(_LATENCY / 2, self.work / self.depth)
+            ends = rows * self.depth / count * (rest + _HORIZONTAL * lanes / 16 + vectors * 2)
+            yield Tile(self._rounded(down, rows) * self.elements * (main + ends), index, *shape)
+
+    def innermost_fold(self) -> Call | None:
+        """The fold around the reads that run most often: the innermost that isn't short."""
+        around = max((read.loops for read in self.hot), key=len, default=())
+        folds = [loop for loop in around if is_call(loop, FOLD) and trip_count(loop) > SHORT_FOLD]
+        return folds[-1] if folds else None
+
+    @staticmethod
+    def _rounded(loop: Loop | None, by: int) -> float:
+        """The tiles along a loop, for each of its iterations."""
+        return math.ceil(loop.extent / by) / loop.extent if loop else 1

@@ -1,0 +1,117 @@
+"""What a term does, in numbers: the elements that it reads, their strides, and its arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from lift.ir import patterns as p
+from lift.ir.primitives import FIELD, IF, INDEX, is_call
+from lift.ir.scalars import ADD, MUL
+from lift.ir.sizes import Size, Symbol, recombine, size
+from lift.ir.terms import Call, Idx, Lam, Term, Var, size_of, walk
+from lift.ir.types import Scalar, byte_size, has_array, leaves, shape_of
+
+_UNKNOWN_TRIPS = 100
+_COSTS = {"Div": 6, "Sqrt": 6, "remainder": 12, "Min": 3, "Max": 3} | dict.fromkeys(
+    ("Exp", "Log", "Log2", "Sin", "Cos", "Tanh", "Erf", "Pow", "Atan2"), 30
+)
+"""In multiply-adds; any other operation counts as one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """A use of an array, with some or all of its indices."""
+
+    array: Var
+    term: Term
+    indices: tuple[Size, ...]
+    trips: float
+    """How often it runs, for one run of the term that it was found in."""
+    loops: tuple[Term, ...]
+    """The loops around it, outermost first."""
+    guarded: bool
+
+    @cached_property
+    def offset(self) -> Size:
+        """Its position, in elements."""
+        offset, node = size(0), self.term
+        scale = max(math.prod(shape) for shape, _ in leaves(node.type))
+        while is_call(node, INDEX, FIELD):
+            if node.op is INDEX:
+                offset += size_of(node.args[1]) * scale
+                scale *= int(p.length_of(node.args[0]))
+            node = node.args[node.op is FIELD]
+        return recombine(offset)
+
+    def varies(self, index: Symbol) -> bool:
+        return index in self.offset.symbols
+
+    def stride(self, index: Symbol) -> int:
+        """How far it moves for a step of a loop, away from any border."""
+        if (exact := self.offset.stride(index)) is not None and exact.constant is not None:
+            return exact.constant
+        middle = {
+            s: size(int(s.interval[1]) // 2 | 1) for s in self.offset.symbols if s is not index
+        }
+        line, centre = self.offset.substitute(middle), int(index.interval[1]) // 2
+        points = [int(line.substitute({index: size(centre + k)})) for k in range(3)]
+        return min(points[1] - points[0], points[2] - points[1], key=abs) or 2
+
+
+def trip_count(call: Call) -> float:
+    """How often a call runs its function."""
+    if call.op in (p.SCAN, p.REDUCE_BY_INDEX, p.REDUCE, p.MAP):
+        return int(p.length_of(call.args[-1]))
+    count = call.args[0]
+    return max(0, count.size.interval[1]) if isinstance(count, Idx) else _UNKNOWN_TRIPS
+
+
+def reads(
+    term: Term, trips: float = 1, loops: tuple[Term, ...] = (), guarded: bool = False
+) -> Iterator[Read]:
+    node, indices = term, list[Size]()
+    while is_call(node, INDEX, FIELD):
+        indices = [size_of(node.args[1]), *indices] if node.op is INDEX else []
+        node = node.args[node.op is FIELD]
+    if isinstance(node, Var):
+        if has_array(node.type):
+            yield Read(node, term, tuple(indices), trips, loops, guarded)
+        return
+    for k, child in enumerate(term.children):
+        if isinstance(child, Lam) and isinstance(term, Call):
+            yield from reads(child.body, trips * trip_count(term), (*loops, term), guarded)
+        else:
+            yield from reads(child, trips, loops, guarded or (is_call(term, IF) and k > 0))
+
+
+def arithmetic(term: Term) -> float:
+    """The operations in one run of a term, where a product that is added is free."""
+    own = 0.0
+    if isinstance(term, Call) and (term.op.meaning or term.op is IF):
+        own = _COSTS.get(term.op.name, 1) - (
+            term.op is ADD and any(is_call(a, MUL) for a in term.args)
+        )
+    for child in term.children:
+        if isinstance(child, Lam) and isinstance(term, Call):
+            own += trip_count(term) * max(1, arithmetic(child))
+        else:
+            own += arithmetic(child)
+    return own
+
+
+def has_loop(term: Term) -> bool:
+    return any(isinstance(node, Lam) for node in walk(term))
+
+
+def widest_bytes(term: Term) -> int:
+    """The size of the widest scalar that a term computes with; at least a Bool's mask."""
+    types = [shape_of(node.type)[1] for node in walk(term)]
+    return max([4, *(type.bits // 8 for type in types if isinstance(type, Scalar))])
+
+
+def bytes_read(term: Term, ignored: set[Var]) -> int:
+    arrays = {read.array for read in reads(term) if read.array in term.free} - ignored
+    return sum(byte_size(array.type) for array in arrays)

@@ -1,0 +1,177 @@
+"""A derivation: a program, and the rules that have been applied to it, each at its site."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lift.ir.bounds import check_indices
+from lift.ir.errors import ProgramError, RewriteError
+from lift.ir.machine import Machine
+from lift.ir.nests import check_loops, loop_of
+from lift.ir.patterns import FOLDS, GENERATES
+from lift.ir.primitives import IF, is_call
+from lift.ir.terms import Call, Function, Term, binders, let, unlet, walk, with_children
+from lift.rewrites.rule import REQUIRED, Context, Rule
+from lift.syntax.modules import suggest
+
+Path = tuple[int, ...]
+"""The child to take at each level, from the top of a stage."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where to apply a rule: each part that is given narrows the choice."""
+
+    stage: str | None = None
+    loop: str | None = None
+    """The name of the loop's index."""
+    at: int | None = None
+    """Which match, counted from 0, outermost first; if None, the first where the rule applies."""
+
+    def __str__(self) -> str:
+        parts = [
+            f"{kind} {name}" for kind, name in (("stage", self.stage), ("loop", self.loop)) if name
+        ]
+        return ", ".join(parts + [f"match {self.at}"] * bool(self.at))
+
+
+@dataclass(frozen=True, eq=False)
+class Rewrite:
+    """One application of a rule."""
+
+    rule: str
+    site: Site
+    parameters: Mapping[str, Any]
+    reason: str
+    before: Function
+    after: Function
+
+
+@dataclass(frozen=True, eq=False)
+class Derivation:
+    function: Function
+    rules: Mapping[str, Rule]
+    machine: Machine | None = None
+    exact: bool = False
+    constants: frozenset[str] = frozenset()
+    """The inputs that are bound, so that work on them alone is done only once."""
+    steps: tuple[Rewrite, ...] = field(default=(), repr=False)
+
+    def rule(self, name: str) -> Rule:
+        if name not in self.rules:
+            hint = suggest(name, self.rules) or "`lift rules` lists them."
+            raise RewriteError(f"there is no rule called {name}", hint=hint)
+        return self.rules[name]
+
+    def stages(self) -> list[str]:
+        return [var.name for var, _ in unlet(self.function.body)[0]]
+
+    def stage(self, name: str | None) -> Term:
+        bindings, _ = unlet(self.function.body)
+        return self.function.body if name is None else bindings[self._position(name)][1]
+
+    def _position(self, name: str) -> int:
+        stages = self.stages()
+        if name not in stages:
+            raise RewriteError(f"there is no stage called {name}")
+        return stages.index(name)
+
+    def matches(self, rule: Rule, site: Site) -> list[tuple[Path, Term]]:
+        if rule.matches is None:
+            return [((), self.function.body)]
+        found = _subterms(self.stage(site.stage), ())
+        return [(path, t) for path, t in found if _is_loop(t, site.loop) and rule.matches(t)]
+
+    def apply(
+        self, name: str, site: Site, parameters: Mapping[str, Any], reason: str = ""
+    ) -> Derivation:
+        rule = self.rule(name)
+        _check_parameters(rule, parameters)
+        if rule.inexact and self.exact:
+            raise RewriteError(f"{name} changes rounding, which an exact compilation rules out")
+        site = site if rule.matches else Site(at=site.at)
+        candidates = list(enumerate(self.matches(rule, site)))
+        refusals = []
+        for at, (path, term) in candidates:
+            if site.at not in (None, at):
+                continue
+            try:
+                after = self._rewritten(rule, site.stage, path, term, parameters)
+            except (RewriteError, ProgramError) as refusal:
+                refusals.append(refusal)
+                continue
+            step = Rewrite(
+                name, replace(site, at=at), dict(parameters), reason, self.function, after
+            )
+            return replace(self, function=after, steps=(*self.steps, step))
+        where = f" at {site}" if str(site) else ""
+        if refusals:
+            raise RewriteError(
+                f"{name} doesn't apply{where}: {refusals[0].message}", hint=refusals[0].hint
+            )
+        count = (
+            f"it matches in {len(candidates)} places, counted from 0"
+            if candidates
+            else "nothing matches"
+        )
+        raise RewriteError(f"{name} doesn't apply{where}: {count}", hint=rule.equation)
+
+    def _rewritten(
+        self, rule: Rule, stage: str | None, path: Path, term: Term, parameters: Mapping[str, Any]
+    ) -> Function:
+        function, root = self.function, self.stage(stage)
+        taken = {var.name for var in function.params}
+        if rule.matches:
+            taken.update(self.stages(), (var.name for var in binders(root)))
+        context = Context(self.exact, function.requirements, taken)
+        new = _replace(root, path, rule.rewrite(term, context, **parameters))
+        if any(is_call(node, *GENERATES[1:], *FOLDS[1:]) for node in walk(new)):
+            check_loops(check_indices(new))
+        if stage is not None:
+            (bindings, result), k = unlet(function.body), self._position(stage)
+            before, value = unlet(new)
+            new = let((*bindings[:k], *before, (bindings[k][0], value), *bindings[k + 1 :]), result)
+        return replace(function, body=new, requirements=tuple(context.requirements))
+
+
+def _check_parameters(rule: Rule, given: Mapping[str, Any]) -> None:
+    for name in given:
+        if name not in rule.parameters:
+            takes = (
+                f"It takes {', '.join(rule.parameters)}." if rule.parameters else "It takes none."
+            )
+            raise RewriteError(f"{rule.name} has no parameter {name}", hint=takes)
+    for name, default in rule.parameters.items():
+        if default is REQUIRED and name not in given:
+            raise RewriteError(f"{rule.name} needs a value for {name}", hint=rule.equation)
+
+
+def _is_loop(term: Term, name: str | None) -> bool:
+    return name is None or (is_call(term, *GENERATES, *FOLDS) and loop_of(term)[0].name == name)
+
+
+def _subterms(term: Term, path: Path) -> Iterator[tuple[Path, Term]]:
+    pending = [(path, term)]
+    while pending:
+        path, term = pending.pop()
+        yield path, term
+        pending += reversed([((*path, k), child) for k, child in enumerate(term.children)])
+
+
+def _replace(term: Term, path: Path, new: Term) -> Term:
+    """Put `new` at a path. Its bindings move out of calls, up to the nearest loop or branch."""
+    if not path:
+        return new
+    children = list(term.children)
+    children[path[0]] = _replace(children[path[0]], path[1:], new)
+    if isinstance(term, Call) and term.op is not IF:
+        bindings, children[path[0]] = unlet(children[path[0]])
+        return let(bindings, with_children(term, children))
+    own, _ = unlet(term)
+    if path[0] < len(own):
+        bindings, value = unlet(children[path[0]])
+        spliced = (*own[: path[0]], *bindings, (own[path[0]][0], value), *own[path[0] + 1 :])
+        return let(spliced, children[-1])
+    return with_children(term, children)

@@ -1,0 +1,98 @@
+"""What a rule is. The hand, the strategies and the plans all apply rules through this."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from lift.ir.errors import RewriteError
+from lift.ir.prover import Condition, decide, prove
+from lift.ir.terms import Requirement, Term
+
+LEVELS = ("dsl", "algorithmic", "loops", "memory", "hardware", "user")
+
+REQUIRED: Any = inspect.Parameter.empty
+"""The default of a parameter that has none."""
+
+
+class Context:
+    """What a rule may know of the program around the term that it rewrites."""
+
+    def __init__(self, exact: bool, facts: Iterable[Requirement], taken: set[str]) -> None:
+        self.exact = exact
+        self.requirements = list(facts)
+        self.taken = taken
+        """The names that the inputs, the stages and this stage's variables have."""
+
+    def require(self, requirement: Requirement) -> None:
+        """A condition on sizes: proved, refused or, while sizes are open, left to the inputs."""
+        if decide(requirement.condition) is False:
+            raise RewriteError(f"{requirement.reason}, but {requirement.condition} doesn't hold")
+        if not self.proves(requirement.condition):
+            self.requirements.append(requirement)
+
+    def proves(self, condition: Condition) -> bool:
+        return prove(condition, (each.condition for each in self.requirements))
+
+    def fresh(self, hint: str) -> str:
+        name = fresh_name(hint, self.taken)
+        self.taken.add(name)
+        return name
+
+
+def fresh_name(hint: str, taken: set[str]) -> str:
+    name, count = hint, 1
+    while name in taken:
+        count += 1
+        name = f"{hint}{count}"
+    return name
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    name: str
+    level: str
+    summary: str
+    equation: str
+    """Before and after, in the language."""
+    matches: Callable[[Term], bool] | None
+    """Whether a term has the shape of its left side; None for a rule on the whole program."""
+    rewrite: Callable[..., Term]
+    """From the term, a `Context` and the parameters. It refuses with a `RewriteError`."""
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    inexact: bool = False
+
+
+PYTHON_RULES: dict[str, Rule] = {}
+
+
+def rule(
+    name: str, level: str, matches: Callable[[Term], bool] | None
+) -> Callable[[Callable[..., Term]], Rule]:
+    """Define a rule by a function, whose docstring is its summary and then its equation."""
+
+    def define(function: Callable[..., Term]) -> Rule:
+        summary, _, equation = (inspect.getdoc(function) or "").partition("\n\n")
+        own = list(inspect.signature(function).parameters.values())[2:]
+        parameters = {parameter.name: parameter.default for parameter in own}
+        summary = " ".join(summary.split())
+        PYTHON_RULES[name] = Rule(name, level, summary, equation, matches, function, parameters)
+        return PYTHON_RULES[name]
+
+    return define
+
+
+def positive(name: str, value: Any) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < 1:
+        raise RewriteError(f"{name} must be a positive integer, not {value!r}")
+    return value
+
+
+def name_list(name: str, value: Any) -> list[str]:
+    """A parameter that is names, as a list or joined by commas."""
+    names = value.split(",") if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(each, str) for each in names):
+        raise RewriteError(f"{name} must be a list of names, not {value!r}")
+    return list(names)

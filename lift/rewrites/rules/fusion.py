@@ -1,0 +1,69 @@
+"""Rules that choose where an array is computed: stored, inside its reader, or ahead of a loop."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lift.ir.errors import RewriteError
+from lift.ir.nests import loop_of
+from lift.ir.patterns import GENERATE, generate
+from lift.ir.primitives import element, is_call
+from lift.ir.sizes import size
+from lift.ir.terms import Binding, Call, Let, Term, Var, let, live_let, substitute, unlet, walk
+from lift.rewrites.index_form import to_index_form
+from lift.rewrites.rule import Context, name_list, rule
+
+
+@rule("index-form", "loops", None)
+def index_form(program: Term, context: Context) -> Term:
+    """Patterns become loops over indices, views become index arithmetic in their readers, and
+    each index is proved in range or gets a check.
+
+    xs >> Transpose >> Map(f) ~> Generate(n, i => f(Generate(m, j => xs[j][i])))
+    xs >> Reduce(op, init) ~> Fold(n, init, (acc, k) => op(acc, xs[k]))
+    """
+    return to_index_form(program, context.taken)
+
+
+@rule("fuse", "loops", None)
+def fuse(program: Term, context: Context, arrays: Any) -> Term:
+    """The named arrays are not stored: each element is computed where it is read.
+
+    let t = Generate(n, f) in ... t[i] ... ~> ... f(i) ...
+    """
+    names = name_list("arrays", arrays)
+    bindings = [each for node in walk(program) if isinstance(node, Let) for each in node.bindings]
+    known = {var.name for var, value in bindings if is_call(value, GENERATE)}
+    if missing := [name for name in names if name not in known]:
+        raise RewriteError(f"no `let` binds a Generate to {missing[0]}")
+    return to_index_form(program, context.taken, frozenset(names))
+
+
+def _has_bindings(term: Term) -> bool:
+    return is_call(term, GENERATE) and isinstance(loop_of(term)[1], Let)
+
+
+@rule("distribute", "loops", _has_bindings)
+def distribute(term: Call, context: Context) -> Term:
+    """What a loop binds is computed for all iterations, by loops ahead of it: fission.
+
+    Generate(n, i => let x = f(i) in g(i, x))
+    ~> let xs = Generate(n, f) in Generate(n, i => g(i, xs[i]))
+    """
+    loop, body = loop_of(term)
+    bindings, rest = unlet(body)
+    ahead: list[Binding] = []
+    indices: list[Binding] = []
+    reads: dict[Var, Term] = {}
+    for var, value in bindings:
+        if var.extent is not None:
+            indices.append((var, substitute(value, reads)))
+            continue
+        own = loop.index.renamed(context.fresh(f"{loop.name}_{var.name}"))
+        each = substitute(live_let(indices, substitute(value, reads)), {loop.index: own.use})
+        array = generate(own, each)
+        ahead.append((Var(context.fresh(f"{var.name}_all"), array.type), array))
+        reads[var] = element(ahead[-1][0], size(loop.index))
+    if not ahead:
+        raise RewriteError("the loop binds only indices")
+    return let(ahead, generate(loop.index, let(indices, substitute(rest, reads))))

@@ -1,0 +1,158 @@
+"""Rules on loops in index form: their ranges, their order, and how each of them runs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from lift.ir import patterns as p
+from lift.ir.errors import RewriteError
+from lift.ir.nests import Layout, Nest, loop_of
+from lift.ir.primitives import Primitive, index_variable, is_call
+from lift.ir.prover import compare
+from lift.ir.sizes import Size, minimum, size
+from lift.ir.terms import Call, Idx, Lam, Term, Var, instantiate, size_of, substitute
+from lift.rewrites.rule import Context, name_list, positive, rule
+
+
+def is_generate(term: Term) -> bool:
+    return is_call(term, p.GENERATE)
+
+
+def _is_plain(term: Term) -> bool:
+    return is_call(term, p.GENERATE, p.FOLD)
+
+
+def _is_nest(term: Term) -> bool:
+    return is_call(term, *p.GENERATES) and len(Nest.of(term).loops) > 1
+
+
+def outer_index(term: Call, context: Context, by: int, name: Any) -> Var:
+    """The index over the chunks of a loop. The last chunk may be short."""
+    if name is not None and not (isinstance(name, str) and name.isidentifier()):
+        raise RewriteError(f"outer must be a name, not {name!r}")
+    count = (size_of(term.args[0]) + (positive("by", by) - 1)) // by
+    return index_variable(context.fresh(name or f"{loop_of(term)[0].name}_outer"), count)
+
+
+def chunk_of_fold(term: Call, outer: Var, by: int, init: Term) -> Term:
+    """The steps of a fold that lie in one chunk."""
+    function = term.args[2]
+    assert isinstance(function, Lam)
+    start, count = size(outer) * by, size_of(term.args[0])
+    inner = index_variable(function.params[1].name, minimum(size(by), count - start))
+    acc = function.params[0].renamed()
+    return p.fold(inner, init, acc, instantiate(function, acc, Idx(start + size(inner))))
+
+
+@rule("split", "loops", _is_plain)
+def split(term: Call, context: Context, by: int, outer: str | None = None) -> Term:
+    """A loop runs in chunks. The inner loop keeps its name. Where `by` doesn't divide the length,
+    a Generate's last chunk repeats the last element and a Take drops the copies, and a Fold's last
+    chunk is shorter.
+
+    Generate(n, f) ~> Join(Generate(n / by, o => Generate(by, i => f(o * by + i))))
+    Fold(n, z, f) ~> Fold(n / by, z, (a, o) => Fold(by, a, (b, k) => f(b, o * by + k)))
+    """
+    chunk, length = outer_index(term, context, by, outer), size_of(term.args[0])
+    if term.op is p.FOLD:
+        acc = Var("acc", term.type)
+        return p.fold(chunk, term.args[1], acc, chunk_of_fold(term, chunk, by, acc))
+    divides = context.proves(compare(length % by, "==", 0))
+
+    def body(i: Size) -> Term:
+        position = size(chunk) * by + i
+        return instantiate(
+            term.args[1], Idx(position if divides else minimum(position, length - 1))
+        )
+
+    joined = p.JOIN(p.generate(chunk, p.tabulate(loop_of(term)[0].name, by, body)))
+    return joined if divides else p.TAKE(Idx(length), joined)
+
+
+@rule("peel", "loops", is_generate)
+def peel(term: Call, context: Context, first: int) -> Term:
+    """A loop's first iterations, and the rest, become two loops.
+
+    Generate(n, f) ~> Concat(Generate(first, f), Generate(n - first, i => f(first + i)))
+    """
+    length, name = size_of(term.args[0]), loop_of(term)[0].name
+    if not context.proves(compare(positive("first", first), "<=", length)):
+        raise RewriteError(f"the loop is not known to have {first} iterations")
+    head = p.tabulate(name, first, lambda i: instantiate(term.args[1], Idx(i)))
+    rest = context.fresh(f"{name}_rest")
+    tail = p.tabulate(rest, length - first, lambda i: instantiate(term.args[1], Idx(i + first)))
+    return p.CONCAT(head, tail)
+
+
+@rule("collapse", "loops", lambda term: is_generate(term) and _is_nest(term))
+def collapse(term: Call, context: Context) -> Term:
+    """A loop and the one directly inside it become one, which keeps the inner one's name.
+
+    Generate(n, i => Generate(m, j => f(i, j))) ~> Split(m, Generate(n * m, j => f(j / m, j % m)))
+    """
+    nest = Nest.of(term)
+    (outer, inner), rest = nest.loops[:2], nest.loops[2:]
+    n, m = size_of(term.args[0]), inner.index.extent or size(0)
+    if not context.proves(compare(m, ">", 0)) or inner.kind is not p.GENERATE:
+        raise RewriteError(f"the loop {inner.name} must be a plain Generate that isn't empty")
+    both = index_variable(inner.name, n * m)
+    digits = {outer.index: Idx(size(both) // m), inner.index: Idx(size(both) % m)}
+    layouts = (*nest.layouts, Layout(p.SPLIT, 0, (Idx(m),)))
+    return Nest(layouts, (replace(inner, index=both), *rest), substitute(nest.body, digits)).term()
+
+
+@rule("interchange", "loops", _is_nest)
+def interchange(term: Call, context: Context, order: Any = None) -> Term:
+    """Directly nested loops take the given order; by default the outer two change places.
+
+    Generate(n, i => Generate(m, j => e)) ~> Transpose(Generate(m, j => Generate(n, i => e)))
+    """
+    nest = Nest.of(term)
+    names = [loop.name for loop in nest.loops]
+    positions = [1, 0]
+    if order is not None:
+        wanted = name_list("order", order)
+        if sorted(wanted) != sorted(names[: len(wanted)]) or len(set(wanted)) < len(wanted):
+            raise RewriteError(f"the order must rearrange the outer loops of {', '.join(names)}")
+        positions = [names.index(name) for name in wanted]
+    loops = (*(nest.loops[k] for k in positions), *nest.loops[len(positions) :])
+    swaps: list[Layout] = []
+    for end in reversed(range(len(positions))):
+        for depth in range(end):
+            if positions[depth] > positions[depth + 1]:
+                positions[depth : depth + 2] = positions[depth + 1], positions[depth]
+                swaps.insert(0, Layout(p.TRANSPOSE, depth))
+    return Nest((*nest.layouts, *swaps), loops, nest.body).term()
+
+
+def _as(kind: Primitive, term: Call) -> Term:
+    return kind(*term.args, span=term.span)
+
+
+@rule("parallelise", "hardware", is_generate)
+def parallelise(term: Call, context: Context) -> Term:
+    """A loop's iterations are shared among the cores. Only parallel loops may enclose it.
+
+    Generate(n, f) ~> GeneratePar(n, f)
+    """
+    return _as(p.GENERATE_PAR, term)
+
+
+@rule("vectorise", "hardware", is_generate)
+def vectorise(term: Call, context: Context) -> Term:
+    """A loop of 2, 4, 8 or 16 scalars runs in step, as the lanes of vectors.
+
+    Generate(n, f) ~> GenerateVec(n, f)
+    """
+    return _as(p.GENERATE_VEC, term)
+
+
+@rule("unroll", "hardware", _is_plain)
+def unroll(term: Call, context: Context) -> Term:
+    """A loop's body is written out for each iteration, so that its indices are constants.
+
+    Generate(n, f) ~> GenerateUnroll(n, f)
+    Fold(n, z, f) ~> FoldUnroll(n, z, f)
+    """
+    return _as(p.GENERATE_UNROLL if term.op is p.GENERATE else p.FOLD_UNROLL, term)

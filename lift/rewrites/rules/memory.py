@@ -1,0 +1,105 @@
+"""Rules that choose where data lies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from lift.ir import patterns as p
+from lift.ir.errors import RewriteError
+from lift.ir.nests import Loop, loop_of, wrap
+from lift.ir.primitives import IF, INDEX, element, index_variable, indexed, is_call
+from lift.ir.sizes import minimum, size
+from lift.ir.terms import (
+    Call,
+    Idx,
+    Lam,
+    Term,
+    Var,
+    binders,
+    fingerprint,
+    let,
+    substitute,
+    transform,
+    walk,
+)
+from lift.ir.types import has_array
+from lift.rewrites.rule import Context, rule
+
+
+def _is_loop(term: Term) -> bool:
+    return is_call(term, *p.GENERATES, *p.FOLDS)
+
+
+@rule("drop-store", "memory", lambda term: is_call(term, *p.STORES))
+def drop_store(term: Call, context: Context) -> Term:
+    """A value is no longer tied to a memory.
+
+    x >> toPrivate ~> x
+    """
+    return term.args[-1]
+
+
+@rule("pack", "memory", _is_loop)
+def pack(term: Call, context: Context, array: Any, memory: str = "private") -> Term:
+    """What a loop reads of an array is first copied, in the order in which the loop reads it;
+    the lanes of a vector become neighbours.
+
+    Generate(n, i => ... xs[f(i)] ...)
+    ~> let packed = Generate(n, i => xs[f(i)]) >> toPrivate in Generate(n, i => ... packed[i] ...)
+    """
+    stores = {"private": p.TO_PRIVATE, "global": p.TO_GLOBAL}
+    if not isinstance(memory, str) or memory not in stores:
+        raise RewriteError(f"memory must be private or global, not {memory!r}")
+    local = set(binders(term))
+    lanes = {loop_of(node)[0].index for node in walk(term) if is_call(node, p.GENERATE_VEC)}
+    copies: dict[object, tuple[Var, Term]] = {}
+    replacements: dict[Term, Term] = {}
+    for read, around in _reads(term, array, ()):
+        indices = sorted((index for index in around if index in read.free), key=lanes.__contains__)
+        extents = [index.extent for index in around if index.extent is not None]
+        needed = read.free.union(*(index.extent.symbols for index in indices if index.extent))
+        runs = all(extent.within(1, 2**62) for extent in extents)
+        if not (indices and runs and needed & local == set(indices)):
+            continue
+        key = (fingerprint(read), *indices)
+        if key not in copies:
+            copy = stores[memory](_copy(read, indices, f"_{array}", context))
+            copies[key] = Var(context.fresh(f"{array}_packed"), copy.type), copy
+        replacements[read] = element(copies[key][0], *map(size, indices))
+    if not copies:
+        raise RewriteError(f"the loop has no read of {array} that its own indices settle")
+    return let(copies.values(), transform(term, replacements.get))
+
+
+def _reads(
+    term: Term, name: str, around: tuple[Var, ...]
+) -> Iterator[tuple[Term, tuple[Var, ...]]]:
+    """The reads of an array's scalars that no branch guards, with the loops that enclose each."""
+    base, _ = indexed(term)
+    if is_call(term, INDEX) and isinstance(base, Var) and not has_array(term.type):
+        yield from [(term, around)] * (base.name == name and not _unchecked(term))
+        return
+    for child in term.children[:1] if is_call(term, IF) else term.children:
+        if not isinstance(child, Lam):
+            yield from _reads(child, name, around)
+        elif _is_loop(term):
+            yield from _reads(child.body, name, (*around, loop_of(term)[0].index))
+
+
+def _unchecked(read: Term) -> bool:
+    return is_call(read, INDEX) and (read.span is not None or _unchecked(read.args[0]))
+
+
+def _copy(read: Term, indices: list[Var], suffix: str, context: Context) -> Term:
+    """Where a fold's length varies, the copy has the greatest, and repeats the last element."""
+    loops: list[Loop] = []
+    values: dict[Var, Term] = {}
+    for index in indices:
+        assert index.extent is not None
+        own = index_variable(context.fresh(index.name + suffix), int(index.extent.interval[1]))
+        length = substitute(Idx(index.extent), values)
+        assert isinstance(length, Idx)
+        values[index] = Idx(minimum(size(own), length.size - 1))
+        loops.append(Loop(own))
+    return wrap(loops, substitute(read, values))

@@ -1,0 +1,87 @@
+"""Rules on patterns that the text form can't say."""
+
+from __future__ import annotations
+
+from lift.ir.errors import RewriteError
+from lift.ir.laws import accumulation, is_associative, neutral
+from lift.ir.patterns import MAP, PAD, REDUCE
+from lift.ir.primitives import IN_RANGE, is_atomic, is_call, literal_value
+from lift.ir.terms import Call, Lam, Let, Term, Word, instantiate, let, substitute, walk
+from lift.rewrites.rule import Context, rule
+
+
+def apply_function(function: Term, *args: Term) -> Term:
+    """A function's body, where each argument is still computed at most once."""
+    assert isinstance(function, Lam)
+    named, atoms = [], []
+    for param, arg in zip(function.params, args, strict=True):
+        uses = [node for node in walk(function.body) if node is param]
+        in_loop = any(isinstance(n, Lam) and param in n.free for n in walk(function.body))
+        if not is_atomic(arg) and (len(uses) > 1 or in_loop):
+            named.append((param.renamed(), arg))
+        atoms.append(named[-1][0] if named and named[-1][1] is arg else arg)
+    return let(named, instantiate(function, *atoms))
+
+
+@rule("unfold", "dsl", lambda term: isinstance(term, Call) and term.op.definition is not None)
+def unfold(term: Call, context: Context) -> Term:
+    """A whole-array operation becomes the patterns that define it.
+
+    Dot(xs, ys) ~> Zip(xs, ys) >> Map(Mul) >> Reduce(Add, 0)
+    """
+    assert term.op.definition is not None
+    return apply_function(term.op.definition, *term.args)
+
+
+@rule("inline-let", "algorithmic", lambda term: isinstance(term, Let))
+def inline_let(term: Let, context: Context, name: str | None = None) -> Term:
+    """A binding, by default the last, is computed at each of its uses.
+
+    let x = e in f(x) ~> f(e)
+    """
+    options = [
+        k
+        for k, (var, value) in enumerate(term.bindings)
+        if name in (None, var.name) and not is_call(value, IN_RANGE)
+    ]
+    if not options:
+        raise RewriteError(f"it binds no value called {name}" if name else "it binds only indices")
+    k = options[-1]
+    var, value = term.bindings[k]
+    return let(term.bindings[:k], substitute(let(term.bindings[k + 1 :], term.body), {var: value}))
+
+
+@rule("extract-initialiser", "algorithmic", lambda term: is_call(term, REDUCE))
+def extract_initialiser(term: Call, context: Context) -> Term:
+    """A fold starts from its operator's neutral element, and its start value is applied after.
+
+    xs >> Reduce(Add, init) ~> init + (xs >> Reduce(Add, 0))
+    """
+    function, init, xs = term.args
+    assert isinstance(function, Lam)
+    step = accumulation(function.params[0], function.body)
+    if step is None:
+        raise RewriteError(f"{function} is not a built-in operator with a neutral element")
+    operator = Lam(pair := (function.params[0], function.params[0].renamed()), step.op(*pair))
+    if not is_associative(operator, context.exact):
+        raise RewriteError(f"regrouping {step.op.name} changes its rounding")
+    start = neutral(step.op, term.type)
+    if literal_value(init) == literal_value(start):
+        raise RewriteError("the start value is neutral already")
+    return step.op(init, REDUCE(function, start, xs))
+
+
+def _maps_padded(term: Term) -> bool:
+    return (
+        is_call(term, MAP) and is_call(pad := term.args[1], PAD) and isinstance(pad.args[2], Word)
+    )
+
+
+@rule("map-pad", "algorithmic", _maps_padded)
+def map_pad(term: Call, context: Context) -> Term:
+    """A Map moves ahead of a Pad that copies elements.
+
+    xs >> Pad(l, r, Clamp) >> Map(f) ~> xs >> Map(f) >> Pad(l, r, Clamp)
+    """
+    function, pad = term.args
+    return PAD(*pad.children[:-1], MAP(function, pad.children[-1]))

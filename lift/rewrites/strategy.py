@@ -1,0 +1,109 @@
+"""Strategies, and the combinators that build them from rules, in the manner of ELEVATE."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lift.ir.errors import LiftError, RewriteError
+from lift.rewrites.derivation import Derivation, Site
+
+_MAX_REPEATS = 1_000
+_MAX_WEIGHT = 1_000_000
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """A way to extend a derivation, which either succeeds or refuses with a `RewriteError`.
+
+    `a >> b` runs one and then the other. `a | b` runs `b` only if `a` refuses.
+    """
+
+    _run: Callable[[Derivation], Derivation]
+
+    def __call__(self, derivation: Derivation) -> Derivation:
+        return self._run(derivation)
+
+    def __rshift__(self, other: Strategy) -> Strategy:
+        return Strategy(lambda derivation: other(self(derivation)))
+
+    def __or__(self, other: Strategy) -> Strategy:
+        def either(derivation: Derivation) -> Derivation:
+            try:
+                return self(derivation)
+            except RewriteError:
+                return other(derivation)
+
+        return Strategy(either)
+
+
+none = Strategy(lambda derivation: derivation)
+"""Changes nothing, so the program is lowered just as it is written."""
+
+
+def apply(
+    rule: str,
+    /,
+    *,
+    stage: str | None = None,
+    loop: str | None = None,
+    at: int | None = None,
+    **parameters: Any,
+) -> Strategy:
+    """Apply a rule once: at the outermost place where it applies, or at the `at`-th match."""
+    return Strategy(lambda d: _known(d, rule).apply(rule, Site(stage, loop, at), parameters))
+
+
+def attempt(strategy: Strategy) -> Strategy:
+    """Run a strategy, and change nothing if it refuses."""
+    return strategy | none
+
+
+def repeat(strategy: Strategy) -> Strategy:
+    """Run a strategy until it refuses or changes nothing."""
+
+    def run(derivation: Derivation) -> Derivation:
+        for _ in range(_MAX_REPEATS):
+            following = attempt(strategy)(derivation)
+            if following.function is derivation.function:
+                return derivation
+            derivation = following
+            if derivation.function.body.weight > _MAX_WEIGHT:
+                break
+        raise LiftError(f"repeat doesn't end: {derivation.steps[-1].rule} goes on applying")
+
+    return Strategy(run)
+
+
+def top_down(*rules: str) -> Strategy:
+    """Apply once whichever of some rules applies furthest out; of two at one place, the first."""
+
+    def run(derivation: Derivation) -> Derivation:
+        options = [
+            (path, rank, name, at)
+            for rank, name in enumerate(rules)
+            for at, (path, _) in enumerate(
+                _known(derivation, name).matches(derivation.rule(name), Site())
+            )
+        ]
+        for _, _, name, at in sorted(options):
+            if (following := attempt(apply(name, at=at))(derivation)) is not derivation:
+                return following
+        raise RewriteError(f"none of {', '.join(rules)} applies")
+
+    return Strategy(run)
+
+
+def normalise(*rules: str) -> Strategy:
+    """Apply some rules, outermost first, until none applies."""
+    return repeat(top_down(*rules))
+
+
+def _known(derivation: Derivation, rule: str) -> Derivation:
+    """A misspelt rule is a mistake, not a refusal, so `attempt` mustn't hide it."""
+    try:
+        derivation.rule(rule)
+    except RewriteError as error:
+        raise LiftError(error.message, hint=error.hint) from None
+    return derivation

@@ -1,0 +1,148 @@
+"""Rules that are written in the language: match the left side, check, and elaborate the right."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from lift.ir.errors import ProgramError, RewriteError, Span
+from lift.ir.laws import is_associative, is_commutative
+from lift.ir.patterns import REDUCE
+from lift.ir.terms import Idx, Lam, Requirement, Term, idx, instantiate
+from lift.ir.types import shape_of
+from lift.rewrites.matching import PIPED, Pattern, compile_pattern
+from lift.rewrites.rule import REQUIRED, Context, Rule
+from lift.syntax import tree
+from lift.syntax.elaborate import Elaborator, Env, top
+from lift.syntax.modules import Module, Scope
+from lift.syntax.values import Closure, Numeral, Value
+
+_LAWS = {"Associative": is_associative, "Commutative": is_commutative}
+
+
+def rules_of(module: Module, level: str = "user") -> dict[str, Rule]:
+    rules = {}
+    for definition, scope in module.rules:
+        text = _TextRule(definition, scope)
+        parameters = dict.fromkeys(definition.parameters, REQUIRED)
+        equation = definition.span.text.split("=", 1)[1].strip()
+        rules[definition.name] = Rule(
+            definition.name,
+            level,
+            _comment_above(definition.span),
+            "\n".join(line.strip() for line in equation.splitlines()),
+            text.matches,
+            text.rewrite,
+            parameters,
+            definition.inexact,
+        )
+    return rules
+
+
+def _comment_above(span: Span) -> str:
+    lines = span.source.text[: span.start].splitlines()
+    comment: list[str] = []
+    while lines and lines[-1].lstrip().startswith("//"):
+        comment.insert(0, lines.pop().strip()[2:].strip())
+    return " ".join(comment)
+
+
+class _TextRule:
+    def __init__(self, definition: tree.RuleDef, scope: Scope) -> None:
+        self._definition = definition
+        self._scope = scope
+
+    @cached_property
+    def _pattern(self) -> Pattern:
+        return compile_pattern(self._definition, self._scope)
+
+    def matches(self, term: Term) -> bool:
+        return not isinstance(term, Lam) and any(True for _ in self._pattern.matches(term))
+
+    def rewrite(self, term: Term, context: Context, /, **parameters: Any) -> Term:
+        for name, value in parameters.items():
+            if isinstance(value, bool) or not isinstance(value, int | float):
+                raise RewriteError(f"{name} must be a number, not {value!r}")
+        refusal: RewriteError | ProgramError = RewriteError("the parameters don't match the term")
+        for holes in self._pattern.matches(term):
+            if all(_agrees(holes.get(name), value) for name, value in parameters.items()):
+                try:
+                    return self._instantiate(term, context, holes, parameters)
+                except (RewriteError, ProgramError) as error:
+                    refusal = error
+        raise refusal
+
+    def _instantiate(
+        self, term: Term, context: Context, holes: Mapping[str, Term], numbers: Mapping[str, Any]
+    ) -> Term:
+        elaborator = Elaborator()
+        values: dict[str, Value] = {
+            name: _as_function(elaborator, name, value) if isinstance(value, Lam) else value
+            for name, value in holes.items()
+        }
+        values |= {k: Numeral(Decimal(v), isinstance(v, float), None) for k, v in numbers.items()}
+        env = top(self._scope, values)
+        stated = list(self._conditions(elaborator, env, holes, term, context.exact))
+        for requirement in stated:
+            elaborator.require(f"it needs {requirement.reason}", requirement.condition)
+        elaborator.requirements.clear()
+
+        def build() -> Value:
+            value = elaborator.evaluate(self._definition.right, env)
+            piped = [holes[PIPED]] if PIPED in holes else []
+            return elaborator.apply(value, [*piped], None, insist=True) if piped else value
+
+        result = elaborator.data(elaborator.block(build))
+        for requirement in elaborator.requirements.values():
+            context.require(requirement)
+        elaborator.expect(f"its right side must be {term.type}, as its left is", result, term.type)
+        for requirement in (*stated, *elaborator.requirements.values()):
+            context.require(replace(requirement, stated=True))
+        return elaborator.settled(result).body
+
+    def _conditions(
+        self, elaborator: Elaborator, env: Env, holes: Mapping[str, Term], term: Term, exact: bool
+    ) -> Iterator[Requirement]:
+        """Check the laws that the rule asks for, and give its conditions on sizes."""
+        pending = [self._definition.condition] if self._definition.condition else []
+        while pending:
+            node = pending.pop(0)
+            law = node.parts[0].span.text if isinstance(node, tree.Apply) else ""
+            if isinstance(node, tree.Chain) and node.operators[0] == "&&":
+                pending += node.parts
+            elif law in _LAWS:
+                op = holes.get(node.parts[-1].span.text)
+                if not isinstance(op, Lam):
+                    function, type = (
+                        elaborator.evaluate(node.parts[-1], env),
+                        shape_of(term.type)[1],
+                    )
+                    op = elaborator.settled(elaborator.function(REDUCE, function, [type] * 2)).body
+                if not (isinstance(op, Lam) and _LAWS[law](op, exact)):
+                    rounding = ", with its rounding" * exact
+                    raise RewriteError(f"{op} is not proved {law.lower()}{rounding}")
+            else:
+                yield Requirement(elaborator.condition(node, env), node.span.text, node.span)
+
+
+def _agrees(matched: Term | None, given: float) -> bool:
+    return matched is None or (isinstance(matched, Idx) and matched.size == idx(int(given)).size)
+
+
+def _as_function(elaborator: Elaborator, name: str, function: Lam) -> Closure:
+    def run(args: list[Value], span: Span | None) -> Value:
+        terms: list[Term] = []
+        for param, arg in zip(function.params, args, strict=True):
+            if param.extent is not None:
+                terms.append(Idx(elaborator.size(arg, of_indices=True)))
+                continue
+            terms.append(
+                elaborator.data(elaborator.share(elaborator.data(arg), param.fields or param.name))
+            )
+            elaborator.expect(f"{name} takes {param.type}", terms[-1], param.type)
+        return instantiate(function, *terms)
+
+    return Closure(name, tuple(param.fields or param.name for param in function.params), run, None)

@@ -1,0 +1,17 @@
+"""Strategies: what `Program.compile` takes as `strategy`, and the combinators that build them."""
+
+from lift.rewrites.cpu import default
+from lift.rewrites.plans import replay
+from lift.rewrites.strategy import Strategy, apply, attempt, none, normalise, repeat, top_down
+
+__all__ = [
+    "Strategy",
+    "apply",
+    "attempt",
+    "default",
+    "none",
+    "normalise",
+    "repeat",
+    "replay",
+    "top_down",
+]
