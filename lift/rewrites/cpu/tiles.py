@@ -169,7 +169,7 @@ class Costs:
         dense = {r: r.stride(index) == 1 for r in self.reads if r.varies(index)}
         for shape in self._shapes(index, count):
             lanes, vectors, down, rows = shape
-            if lanes * vectors > count or (down and not (is_outermost and down is self.loops[-1])):
+            if 2 * lanes * vectors > count or (down and not (is_outermost and down is self.loops[-1])):
                 continue
             loads = {r: _VECTOR_LOAD if dense[r] else lanes * _GATHERED_LANE for r in dense}
             main = self._step(index, loads, shape) * (count // (lanes * vectors)) / count
