@@ -18,6 +18,10 @@ from lift.syntax.modules import Definition
 from lift.syntax.values import Closure, Value, joined, names_of
 
 
+class NotAnEntryError(ProgramError):
+    """A def that other defs may use, but whose inputs or result no caller could hold."""
+
+
 @dataclass(frozen=True)
 class Entry:
     function: Function
@@ -112,7 +116,7 @@ def _declare(
         type = signature.declared(written) if written else types.get(name, Unknown(origin=name))
         if written and _has_array_of_tuples(type):
             hint = "Pass a tuple of arrays, and Zip them."
-            raise ProgramError("an input can't be an array of tuples", written.span, hint)
+            raise NotAnEntryError("an input can't be an array of tuples", written.span, hint)
         env.values[name] = params[name] = Var(name, type, interval=UNBOUNDED)
         elaborator.inputs.add(params[name])
     return [params[name] for name in parameters], dimensions
@@ -130,7 +134,7 @@ def _finish(
     if isinstance(result, Closure):
         hint = "Name its last input too, as in `def f(xs) = xs >> ...`."
         message = f"{definition.name} gives a function, not data"
-        raise ProgramError(message, definition.tree.body.span, hint)
+        raise NotAnEntryError(message, definition.tree.body.span, hint)
     elaborator.site = definition.tree.body.span
     whole = elaborator.settled(elaborator.data(result), params)
     requirements = tuple(elaborator.requirements.values())
