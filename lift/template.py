@@ -1,0 +1,101 @@
+"""A def for all shapes, and its instance for those of one call. The API and commands share them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lift.inputs import Value, accept
+from lift.ir.errors import LiftError
+from lift.ir.interpreter import interpret
+from lift.ir.terms import Function
+from lift.ir.types import Type
+from lift.rewrites.catalogue import Catalogue
+from lift.rewrites.derivation import Derivation
+from lift.rewrites.strategy import Strategy, none
+from lift.runtime.executable import check_result_fits
+from lift.syntax.entry import Entry, declared_inputs, open_entry, specialise
+from lift.syntax.modules import Definition
+from lift.targets import Target
+
+_KEPT_ENTRIES = 64
+
+
+class Template:
+    """An entry def, with the rules that may be applied to it."""
+
+    def __init__(self, definition: Definition, rules: Catalogue) -> None:
+        self.definition = definition
+        self.rules = rules
+        self.declared = declared_inputs(definition)
+        """Each input's type, or None if it is untyped."""
+        self._entries: dict[tuple[tuple[str, Type], ...], Entry] = {}
+        self._lock = threading.Lock()
+        if None not in self.declared.values():
+            self.entry()
+
+    def entry(self, types: Mapping[str, Type] | None = None) -> Entry:
+        """The function with its sizes open. Untyped inputs have these types, or inferred ones."""
+        key = tuple(item for item in (types or {}).items() if self.declared[item[0]] is None)
+        with self._lock:
+            if key not in self._entries:
+                if len(self._entries) >= _KEPT_ENTRIES:
+                    self._entries.clear()
+                self._entries[key] = open_entry(self.definition, dict(key))
+            return self._entries[key]
+
+    def arguments(self, given: Mapping[str, Any]) -> Arguments:
+        """Convert a value for each input. Their sizes are not yet compared."""
+        accepted = {name: accept(name, given[name], type) for name, type in self.declared.items()}
+        types = {name: type for name, (_, type) in accepted.items()}
+        values = {name: value for name, (value, _) in accepted.items()}
+        fixed = {name: values[name].item() for name in self.entry(types).fixed}
+        return Arguments(values, types, fixed)
+
+    def instance(self, arguments: Arguments) -> Instance:
+        function = specialise(self.definition, arguments.types, arguments.fixed)
+        return Instance(function, self.rules, arguments)
+
+
+@dataclass(frozen=True, eq=False)
+class Arguments:
+    """The inputs of one call, by name and in order."""
+
+    values: dict[str, Value]
+    types: dict[str, Type]
+    fixed: dict[str, Any]
+    """The values of the scalar inputs that reach a size."""
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for calls that can share their code."""
+        return *self.types.values(), *map(repr, self.fixed.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """The function for the shapes of one call, whose requirements they meet."""
+
+    function: Function
+    rules: Catalogue
+    arguments: Arguments
+
+    def interpret(self, exact: bool) -> Value:
+        check_result_fits(self.function.body.type)
+        return interpret(self.function, list(self.arguments.values.values()), exact)
+
+    def derive(
+        self, target: Target, strategy: object, exact: bool, bound: Iterable[str] = ()
+    ) -> Derivation:
+        """Run a `Strategy`, the target's own if that is None, or "none"."""
+        if strategy is None:
+            strategy = target.strategy()
+        elif isinstance(strategy, str) and strategy == "none":
+            strategy = none
+        if not isinstance(strategy, Strategy):
+            hint = 'Build one with `lift.strategies`, or pass "none".'
+            raise LiftError(f"{strategy!r} is not a strategy", hint=hint)
+        start = Derivation(self.function, self.rules, target.machine, exact, frozenset(bound))
+        return strategy(start)
