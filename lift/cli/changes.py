@@ -1,0 +1,60 @@
+"""What a rewrite changed, in a program's text and in its loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+
+from lift.ir.outline import INDENT
+
+_LONGEST_GAP = 3
+"""The most unchanged lines that are shown between two changes."""
+_LONGEST_WHOLE = 10
+"""An outline of more lines is cut down to what has changed."""
+
+
+def text_change(before: str, after: str) -> list[str]:
+    """The lines that went, with `-`, and those that came, with `+`."""
+    old, new = before.splitlines(), after.splitlines()
+    lines: list[str] = []
+    shown = 0
+    for gone, come in _differences(old, new):
+        between = new[shown : come.start] if lines else []
+        lines += [f"  {line}" for line in (between if len(between) <= _LONGEST_GAP else ["..."])]
+        shown = come.stop
+        lines += [f"- {old[k]}" for k in gone] + [f"+ {new[k]}" for k in come]
+    return lines
+
+
+def loop_change(before: dict[str, list[str]], after: dict[str, list[str]]) -> list[str]:
+    """The outlines of the stages that changed."""
+    lines = []
+    for name, new in after.items():
+        old = before.get(name, [])
+        if new != old:
+            changed = {k for _, come in _differences(old, new) for k in come}
+            lines += _around(new, changed) if changed and len(new) > _LONGEST_WHOLE else new
+    return lines
+
+
+def _differences(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[range, range]]:
+    """A line that is only indented or closed differently has not changed."""
+    a, b = ([line.strip().rstrip(")") for line in lines] for lines in (old, new))
+    for tag, a_start, a_stop, b_start, b_stop in SequenceMatcher(None, a, b).get_opcodes():
+        if tag != "equal":
+            yield range(a_start, a_stop), range(b_start, b_stop)
+
+
+def _around(lines: Sequence[str], changed: set[int]) -> list[str]:
+    """The changed lines, and the loops that hold them."""
+    depths = [(len(line) - len(line.lstrip())) // len(INDENT) for line in lines]
+    kept, inner = set(), 0
+    for k in reversed(range(len(lines))):
+        if k in changed or depths[k] < inner:
+            kept.add(k)
+            inner = depths[k]
+    return [
+        line if k in kept else f"{INDENT * depths[k]}..."
+        for k, line in enumerate(lines)
+        if k in kept or k - 1 in kept or k == 0
+    ]

@@ -1,0 +1,122 @@
+"""A value for each input of a program: read from files, random, or a stand-in with no memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lift.cli import files
+from lift.cli.loading import as_name
+from lift.cli.request import Request
+from lift.cli.shapes import known_type, missing_types
+from lift.inputs import Value, accept, arrange
+from lift.ir.errors import DeviceError, InputError
+from lift.ir.types import Leaf, Type, assemble, byte_size, leaves, shape_of
+from lift.runtime.host import host_machine
+from lift.template import Instance, Template
+
+_INTEGER_BOUND = 8
+
+
+def instance_to_inspect(template: Template, request: Request) -> Instance:
+    """For commands that need only shapes. What has no data is zeros, which take no memory."""
+    given, missing = _gather(template, request)
+    stand_ins = {name: _stand_in(name, type) for name, type in missing.items()}
+    return template.instance(template.arguments(given | stand_ins))
+
+
+def instance_to_run(template: Template, request: Request, seed: int | None) -> Instance:
+    """With a seed, what has no data is random; without one, it is an error."""
+    given, missing = _gather(template, request, complete=seed is None)
+    needed = sum(map(byte_size, missing.values()))
+    if needed > (memory := host_machine().memory_bytes):
+        needs = f"the random inputs need {needed / 2**30:,.1f} GiB"
+        raise DeviceError(f"{needs}, but this machine has {memory / 2**30:,.1f} GiB of memory")
+    stand_ins = {name: _stand_in(name, type) for name, type in missing.items()}
+    instance = template.instance(template.arguments(given | stand_ins))
+    arguments = instance.arguments
+    lengths = [n for type in arguments.types.values() for shape, _ in leaves(type) for n in shape]
+    # Integers below every length are in range as indices into any input.
+    bound = min([_INTEGER_BOUND, *filter(None, lengths)])
+    values = dict(arguments.values)
+    for position, name in enumerate(values):
+        if name in missing:
+            generator = np.random.default_rng([seed or 0, position])
+            parts = [_random(generator, leaf, bound) for leaf in leaves(missing[name])]
+            values[name] = assemble(missing[name], parts)
+    return replace(instance, arguments=replace(arguments, values=values))
+
+
+def _gather(
+    template: Template, request: Request, complete: bool = False
+) -> tuple[dict[str, Value], dict[str, Type]]:
+    """The inputs that have data, and the types of the others."""
+    raw = _read(template, request)
+    # An integer input may be given as a size, since that is what it often is.
+    as_inputs = {name: n for name, n in request.sizes.items() if name in template.declared}
+    sizes = {name: n for name, n in request.sizes.items() if name not in as_inputs}
+    _add(raw, as_inputs)
+    if complete and (absent := [name for name in template.declared if name not in raw]):
+        hint = f"Give it as {absent[0]}=FILE or {absent[0]}=NUMBER, or add --random."
+        raise InputError(f"the input {absent[0]} is missing", hint=hint)
+    given = {name: accept(name, value, template.declared[name]) for name, value in raw.items()}
+    missing = missing_types(template, replace(request, sizes=sizes), given)
+    types = missing | {name: type for name, (_, type) in given.items()}
+    for name in template.entry({name: types[name] for name in template.declared}).fixed:
+        if name in missing:
+            hint = f"Give its value, as in {name}=2."
+            raise InputError(f"the input {name} is missing, and a size depends on it", hint=hint)
+    return {name: value for name, (value, _) in given.items()}, missing
+
+
+def _read(template: Template, request: Request) -> dict[str, Any]:
+    _check_names(template, [*request.values, *request.shapes])
+    raw: dict[str, Any] = {}
+    for path in request.archives:
+        arrays = {as_name(name): array for name, array in files.read_inputs(path).items()}
+        # An archive often holds more than inputs, such as the expected result.
+        used = {name: array for name, array in arrays.items() if name in template.declared}
+        if not used:
+            hint = f"The inputs are {', '.join(template.declared)}: savez(file, NAME=array)."
+            raise InputError(f"{path} holds {', '.join(arrays) or 'nothing'}: no input", hint=hint)
+        _add(raw, used)
+    for name, text in request.values.items():
+        value: Any = files.read_value(text)
+        raw[name] = files.fit_rank(value, _rank(template, name)) if files.is_table(text) else value
+    return raw
+
+
+def _check_names(template: Template, names: Iterable[str]) -> None:
+    arrange(list(template.declared), (), dict.fromkeys([*template.declared, *names]))
+
+
+def _add(values: dict[str, Any], more: Mapping[str, Any]) -> None:
+    if twice := values.keys() & more.keys():
+        raise InputError(f"the input {min(twice)} is given twice")
+    values.update(more)
+
+
+def _rank(template: Template, name: str) -> int | None:
+    """For an untyped input only the least rank is known, which settles a table only if it is 2."""
+    type = known_type(template, name)
+    rank = len(shape_of(type)[0]) if type else 0
+    return rank if template.declared[name] or rank >= 2 else None
+
+
+def _stand_in(name: str, type: Type) -> Value:
+    try:
+        zeros = [np.broadcast_to(np.zeros((), t.dtype), shape) for shape, t in leaves(type)]
+    except ValueError:
+        raise InputError(f"{name} would be {type}, which is too large for an array") from None
+    return assemble(type, zeros)
+
+
+def _random(generator: np.random.Generator, leaf: Leaf, bound: int) -> NDArray[Any]:
+    shape, scalar = leaf
+    if scalar.is_float:
+        return np.asarray(generator.standard_normal(shape, scalar.computed.dtype), scalar.dtype)
+    return np.asarray(generator.integers(0, bound if scalar.is_integer else 2, shape, scalar.dtype))

@@ -1,0 +1,98 @@
+"""`lift doctor`."""
+
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+import numpy as np
+from typer import Exit, Option
+
+from lift.cli import options
+from lift.cli.console import note, print_json
+from lift.ir.errors import DeviceError, LiftError
+from lift.program import parse
+from lift.runtime import devices, driver
+from lift.runtime.toolchain import c_toolchain
+
+_TEST_PROGRAM = "def test(M: [R][C]Float32, v: [C]Float32) = MVMul(M, v)"
+_INSTALL = "Run `lift doctor --install` to get an OpenCL driver that works; it needs no root."
+_SYSTEM = "Install your system's PoCL and its linker (ld), or use --target c."
+
+
+@dataclass(frozen=True)
+class Finding:
+    target: str
+    name: str
+    problem: str = ""
+    """Why a test kernel doesn't run there; empty if it does."""
+    fix: str = ""
+    usable: bool = False
+    """Whether Lift would run on it without being asked to by name."""
+
+
+def doctor(
+    install: Annotated[
+        bool, Option("--install", help="First put a current PoCL in your data folder.")
+    ] = False,
+    json: options.Json = False,
+) -> None:
+    """Test the devices and targets, and say how to mend them.
+
+    The exit status is 1 if no OpenCL device works.
+    """
+    if install:
+        note(f"installing the OpenCL driver in {driver.driver_folder()}")
+        driver.install()
+    findings = [*_opencl_findings(), _c_finding()]
+    default = next((finding for finding in findings if finding.usable), None)
+    healthy = default is not None and default.target == "opencl"
+    fix = "" if healthy else _SYSTEM if driver.installed_library() else _INSTALL
+    if json:
+        chosen = default.target if default else None
+        print_json({"devices": list(map(asdict, findings)), "default": chosen, "fix": fix})
+    else:
+        for finding in findings:
+            _print(finding, finding is default)
+        if fix:
+            print(f"No OpenCL device works. {fix}")
+    if not healthy:
+        raise Exit(1)
+
+
+def _opencl_findings() -> list[Finding]:
+    try:
+        reports = devices.survey()
+    except DeviceError as error:
+        return [Finding("opencl", "drivers", error.message, error.hint)]
+    findings = []
+    for report in reports:
+        name = str(report.listing)
+        problem = report.problem or _test("opencl", name)
+        findings.append(Finding("opencl", name, problem, usable=report.usable and not problem))
+    return findings or [Finding("opencl", "drivers", "no device was found")]
+
+
+def _c_finding() -> Finding:
+    try:
+        name = c_toolchain().name
+    except DeviceError as error:
+        return Finding("c", "compiler", error.message, error.hint)
+    problem = _test("c", None)
+    return Finding("c", name, problem, usable=not problem)
+
+
+def _test(target: str, device: str | None) -> str:
+    """Run a small product of whole numbers, whose sums are exact, and say what went wrong."""
+    matrix, vector = np.arange(95, dtype=np.float32).reshape(5, 19), np.arange(19, dtype=np.float32)
+    try:
+        compiled = parse(_TEST_PROGRAM).compile(matrix, vector, target=target, device=device)
+        result = compiled(matrix, vector)
+    except LiftError as error:
+        return error.message
+    return "" if np.array_equal(result, matrix @ vector) else "a test kernel gave a wrong result"
+
+
+def _print(finding: Finding, is_default: bool) -> None:
+    role = ", the default" if is_default else "" if finding.usable else ", only with --device"
+    print(f"{finding.target:<7} {finding.name}: {'fails' if finding.problem else f'works{role}'}")
+    for line in [*finding.problem.splitlines(), *finding.fix.splitlines()]:
+        print(f"{'':<10}{line}")

@@ -1,0 +1,50 @@
+"""`lift emit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from lift.cli import files, options
+from lift.cli.console import print_json
+from lift.cli.data import instance_to_inspect
+from lift.cli.loading import load_strategy, load_template
+from lift.cli.request import Request
+from lift.compiled import Emitted
+from lift.targets import find_target
+
+
+def emit(
+    file: options.File,
+    values: options.Values = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write the code here.")
+    ] = None,
+    archives: options.Archives = None,
+    sizes: options.Sizes = None,
+    shapes: options.Shapes = None,
+    random: options.UnusedRandom = False,
+    seed: options.UnusedSeed = 0,
+    entry: options.Entry = None,
+    rules: options.RuleFiles = None,
+    strategy: options.Strategy = None,
+    plan: options.Plan = None,
+    target: options.Target = None,
+    device: options.Device = None,
+    exact: options.Exact = False,
+    json: options.Json = False,
+) -> None:
+    """Print the generated code."""
+    request = Request.parse(values, archives, sizes, shapes)
+    chosen = load_strategy(strategy, plan)
+    if output is not None:
+        files.check_writable(output, None)
+    instance = instance_to_inspect(load_template(file, entry, rules), request)
+    found = find_target(target, device)
+    source = Emitted.of(instance.derive(found, chosen, exact), found).source
+    if output is not None:
+        files.write_text(output, source)
+    if json:
+        print_json({"target": found.name, "source": source})
+    elif output is None:
+        print(source, end="")

@@ -1,0 +1,106 @@
+"""The program, the rules and the strategy that a command line names."""
+
+from __future__ import annotations
+
+import runpy
+import traceback
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from typer import BadParameter
+
+from lift.ir.errors import InputError, LiftError
+from lift.rewrites.catalogue import Catalogue
+from lift.rewrites.derivation import Derivation
+from lift.rewrites.plans import replay
+from lift.rewrites.strategy import Strategy, none
+from lift.rewrites.text_rules import rules_of
+from lift.syntax.modules import Module, load_file, suggest
+from lift.template import Template
+
+
+def as_name(text: str) -> str:
+    """A name from the command line, composed as the names in source text are."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def load_template(file: Path, entry: str | None, rule_files: Iterable[Path] | None) -> Template:
+    module = load_file(file)
+    return Template(module.entry(entry and as_name(entry)), load_rules(module, rule_files))
+
+
+def load_rules(module: Module | None, rule_files: Iterable[Path] | None) -> Catalogue:
+    """The built-in rules, the module's and the files'. A later one hides an earlier one."""
+    own = rules_of(module) if module else {}
+    for path in rule_files or ():
+        if not (added := rules_of(load_file(path))):
+            hint = "Write each as `rule name = left ~> right`."
+            raise InputError(f"{path} has no rules", hint=hint)
+        own |= added
+    return Catalogue(own)
+
+
+def load_strategy(choice: str | None, plan: Path | None) -> Strategy | None:
+    """What `--strategy` or `--plan` asks for; None for the target's default."""
+    if plan is not None:
+        if choice is not None:
+            raise BadParameter("a plan replaces the strategy, so give --plan or --strategy")
+        return _from_plan(plan)
+    if choice is None:
+        return None
+    if choice == "none":
+        return none
+    file, _, name = choice.rpartition(":")
+    if not file or not name.isidentifier():
+        raise BadParameter(f"{choice!r} is neither none nor FILE.py:NAME", param_hint="--strategy")
+    return _from_script(file, name)
+
+
+def _from_plan(path: Path) -> Strategy:
+    try:
+        return replay(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"can't read {path}: {error.strerror}") from None
+    except LiftError as error:
+        hint = error.hint or "`lift derive --save-plan FILE` writes one."
+        raise InputError(f"{path}: {error.message}", hint=hint) from None
+
+
+def _from_script(file: str, name: str) -> Strategy:
+    if not Path(file).is_file():
+        raise InputError(f"can't read {file}: there is no such file")
+    with _blaming(file):
+        names = runpy.run_path(file)
+    strategy = names.get(name)
+    if not isinstance(strategy, Strategy):
+        known = [key for key, value in names.items() if isinstance(value, Strategy)]
+        example = f'Define it with lift.strategies, as in {name} = apply("index-form").'
+        message = f"{file} has no strategy called {name}"
+        raise InputError(message, hint=suggest(name, known) or example)
+
+    def run(derivation: Derivation) -> Derivation:
+        with _blaming(file):
+            result: object = strategy(derivation)
+        if not isinstance(result, Derivation):
+            raise InputError(f"{name} in {file} must give a derivation, not {result!r}")
+        return result
+
+    return Strategy(run)
+
+
+@contextmanager
+def _blaming(file: str) -> Iterator[None]:
+    """Report an exception in a user's Python by its line there, with no traceback."""
+    try:
+        yield
+    except LiftError:
+        raise
+    except SyntaxError as error:
+        raise InputError(f"{error.filename or file}:{error.lineno}: {error.msg}") from None
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        places = [f"{file}:{frame.lineno}" for frame in frames if frame.filename == file]
+        place = places[-1] if places else file
+        raise InputError(f"{place}: {type(error).__name__}: {error}") from None

@@ -1,0 +1,56 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+File = Annotated[Path, Argument(metavar="FILE", help="A .lift program.")]
+Values = Annotated[
+    list[str] | None,
+    Argument(metavar="NAME=VALUE", help="An input: a number, or a .npy, .csv, .txt, .png or .jpg."),
+]
+Archives = Annotated[
+    list[Path] | None,
+    Option("--inputs", metavar="F.npz", help="Inputs, under their names in this file."),
+]
+Sizes = Annotated[
+    list[str] | None, Option("--size", metavar="M=64", help="A size, where no data gives it.")
+]
+Shapes = Annotated[
+    list[str] | None,
+    Option(
+        "--shape",
+        metavar="A=64x32",
+        help="The shape of an input with no data. A=64x32:Int gives its scalar type too.",
+    ),
+]
+Random = Annotated[bool, Option("--random", help="Fill the missing inputs with random numbers.")]
+Seed = Annotated[int, Option("--seed", metavar="N", min=0, help="The seed of --random.")]
+Entry = Annotated[
+    str | None, Option("--entry", metavar="NAME", help="The def to use, if not the last.")
+]
+RuleFiles = Annotated[
+    list[Path] | None, Option("--rules", metavar="FILE", help="Add the rules of a .lift file.")
+]
+Strategy = Annotated[
+    str | None,
+    Option("--strategy", metavar="none|FILE.py:NAME", help="Replace the default strategy."),
+]
+Plan = Annotated[
+    Path | None,
+    Option("--plan", metavar="FILE", help="Replay the rewrites that derive --save-plan saved."),
+]
+Target = Annotated[
+    str | None,
+    Option("--target", metavar="NAME", help="opencl or c. By default opencl, if a device works."),
+]
+Device = Annotated[
+    str | None, Option("--device", metavar="NAME", help="A part of an OpenCL device's name.")
+]
+Exact = Annotated[bool, Option("--exact", help="Never regroup or reorder float arithmetic.")]
+Json = Annotated[bool, Option("--json", help="Report as JSON.")]
+
+# A command that needs only shapes takes these too, so that it can stand in for `run` in a line.
+UnusedRandom = Annotated[bool, Option("--random", hidden=True)]
+UnusedSeed = Annotated[int, Option("--seed", hidden=True)]

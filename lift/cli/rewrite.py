@@ -1,0 +1,134 @@
+"""`lift rewrite`."""
+
+import re
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from lift.cli import files, options
+from lift.cli.console import note, print_json
+from lift.cli.data import instance_to_inspect
+from lift.cli.loading import as_name, load_template
+from lift.cli.request import Request
+from lift.cli.rule_calls import RuleCall
+from lift.ir.errors import RewriteError
+from lift.ir.nests import loop_of
+from lift.ir.outline import abbreviate
+from lift.ir.patterns import FOLDS, GENERATES
+from lift.ir.primitives import is_call
+from lift.ir.terms import fingerprint
+from lift.rewrites.derivation import Derivation, Site
+from lift.rewrites.rule import REQUIRED, Rule
+from lift.rewritten import source_of
+
+_EXCERPT_WIDTH = 80
+
+
+@dataclass(frozen=True)
+class Match:
+    rule: str
+    needs: list[str]
+    """The parameters that have no default. Whether the rule applies may depend on their values."""
+    at: int
+    loop: str | None
+    excerpt: str
+
+
+def rewrite(
+    file: options.File,
+    words: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="RULE",
+            help="A rule, as in map-fusion, 'split-join(4)' or split-join:n=4,at=1; or NAME=VALUE.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write the program here.")
+    ] = None,
+    archives: options.Archives = None,
+    sizes: options.Sizes = None,
+    shapes: options.Shapes = None,
+    random: options.UnusedRandom = False,
+    seed: options.UnusedSeed = 0,
+    entry: options.Entry = None,
+    rules: options.RuleFiles = None,
+    exact: options.Exact = False,
+    json: options.Json = False,
+) -> None:
+    """Apply rules by hand, or list those that apply.
+
+    The rules are applied in turn, and the new program is printed as source.
+    """
+    template = load_template(file, entry, rules)
+    calls, values = _sort_words(words or [], template.declared)
+    request = Request.parse(values, archives, sizes, shapes)
+    if output is not None:
+        if not calls:
+            raise BadParameter("name a rule to apply, or there is no program to write")
+        files.check_writable(output, None)
+    start = instance_to_inspect(template, request) if request else template.entry()
+    derivation = Derivation(start.function, template.rules, exact=exact)
+    if not calls:
+        matches = [m for rule in template.rules.values() for m in _matches(derivation, rule)]
+        if json:
+            print_json({"matches": list(map(asdict, matches))})
+        else:
+            _print_matches(matches)
+        return
+    for call in calls:
+        derivation = call.apply(derivation)
+    source = source_of(derivation.function)
+    if output is not None:
+        files.write_text(output, source)
+        note(f"wrote {output}")
+    if json:
+        print_json({"program": source})
+    elif output is None:
+        print(source, end="")
+
+
+def _sort_words(words: Sequence[str], inputs: Container[str]) -> tuple[list[RuleCall], list[str]]:
+    """`NAME=VALUE` is an input if there is one of that name, or else part of the rule before it."""
+    calls: list[RuleCall] = []
+    values = []
+    for word in words:
+        assignment = re.match(r"(\w+)=", as_name(word))
+        if assignment is None:
+            calls.append(RuleCall.parse(word))
+        elif calls and assignment[1] not in inputs:
+            calls[-1].add(word)
+        else:
+            values.append(word)
+    return calls, values
+
+
+def _matches(derivation: Derivation, rule: Rule) -> Iterator[Match]:
+    needs = [name for name, default in rule.parameters.items() if default is REQUIRED]
+    if rule.inexact and derivation.exact:
+        return
+    for at, (_, term) in enumerate(derivation.matches(rule, Site())):
+        if needs or _changes(derivation, rule, at):
+            loop = loop_of(term)[0].name if is_call(term, *GENERATES, *FOLDS) else None
+            excerpt = abbreviate(term, _EXCERPT_WIDTH) if rule.matches else "the whole program"
+            yield Match(rule.name, needs, at, loop, excerpt)
+
+
+def _changes(derivation: Derivation, rule: Rule, at: int) -> bool:
+    try:
+        after = derivation.apply(rule.name, Site(at=at), {})
+    except RewriteError:
+        return False
+    return fingerprint(after.function.body) != fingerprint(derivation.function.body)
+
+
+def _print_matches(matches: Sequence[Match]) -> None:
+    for (rule, needs), places in groupby(matches, lambda match: (match.rule, match.needs)):
+        print(f"{rule}({', '.join(needs)})" if needs else rule)
+        for place in places:
+            loop = f" (loop {place.loop})" if place.loop else ""
+            print(f"  at={place.at}{loop}  {place.excerpt}")

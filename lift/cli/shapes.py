@@ -1,0 +1,140 @@
+"""The types of the inputs that have no data, from `--size`, `--shape` and the other inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from lift.cli.request import Request, Shape
+from lift.inputs import Value
+from lift.ir.errors import InputError, ProgramError
+from lift.ir.sizes import Size, Symbol, size
+from lift.ir.terms import Computed
+from lift.ir.types import FLOAT32, Array, Scalar, Tuple, Type, array_of, map_type, shape_of
+from lift.syntax.modules import suggest
+from lift.template import Template
+
+
+def missing_types(
+    template: Template, request: Request, given: Mapping[str, tuple[Value, Type]]
+) -> dict[str, Type]:
+    """A type of fixed size for each input that is not `given`."""
+    types = {name: type for name, (_, type) in given.items()}
+    for name, shape in request.shapes.items():
+        if name not in types:
+            types[name] = _shaped(template, name, shape)
+        elif shape_of(types[name])[0] != tuple(map(size, shape.lengths)):
+            raise InputError(f"{name} is {types[name]}, which is not what --shape says")
+    sizes = _solve(template, request.sizes, types, given)
+    flags = []
+    for name, declared in template.declared.items():
+        if name in types:
+            continue
+        type = declared or inferred_type(template, name)
+        types[name] = map_type(_closed(type), lambda length: length.substitute(sizes))
+        if unknown := _symbols(types[name]):
+            if declared and not any(isinstance(symbol, Computed) for symbol in unknown):
+                flags += [f"--size {symbol.name}=64" for symbol in unknown]
+            else:
+                flags.append(f"--shape {name}={'x'.join(['64'] * len(shape_of(type)[0]))}")
+        elif any(int(length) < 0 for length in _lengths(types[name])):
+            raise InputError(f"{name}: {declared} would be {types[name]} with these sizes")
+    if flags:
+        flags = list(dict.fromkeys(flags))
+        names = ", ".join(flag.split()[1].partition("=")[0] for flag in flags)
+        hint = f"Give the inputs as NAME=FILE, or add {' '.join(flags)}, with your own numbers."
+        raise InputError(f"nothing gives the size of {names}", hint=hint)
+    return {name: type for name, type in types.items() if name not in given}
+
+
+def inferred_type(template: Template, name: str) -> Type:
+    """What the program's text alone shows of an input."""
+    return template.entry().function.params[list(template.declared).index(name)].type
+
+
+def known_type(template: Template, name: str) -> Type | None:
+    """The declared or else the inferred type. Some programs can be typed only with their data."""
+    try:
+        return template.declared[name] or inferred_type(template, name)
+    except ProgramError:
+        return None
+
+
+def _closed(type: Type) -> Type:
+    """A scalar type that the program leaves open is Float32."""
+    if isinstance(type, Array):
+        return Array(type.length, _closed(type.element))
+    if isinstance(type, Tuple):
+        return Tuple(tuple(map(_closed, type.items)))
+    return FLOAT32 if isinstance(type, Scalar) and type.kind == "any" else type
+
+
+def _shaped(template: Template, name: str, shape: Shape) -> Type:
+    declared = template.declared[name]
+    lengths, own = shape_of(_closed(known_type(template, name) or FLOAT32))
+    type = array_of(shape.lengths, shape.scalar or (own if isinstance(own, Scalar) else FLOAT32))
+    if declared and (len(lengths), own) != (len(shape.lengths), shape_of(type)[1]):
+        raise InputError(f"{name} must be {declared}, but --shape makes it {type}")
+    return type
+
+
+def _lengths(type: Type) -> Iterator[Size]:
+    lengths, inner = shape_of(type)
+    yield from lengths
+    for item in inner.items if isinstance(inner, Tuple) else ():
+        yield from _lengths(item)
+
+
+def _symbols(type: Type) -> list[Symbol]:
+    found = (sorted(length.symbols, key=lambda symbol: symbol.order) for length in _lengths(type))
+    return list(dict.fromkeys(symbol for symbols in found for symbol in symbols))
+
+
+def _solve(
+    template: Template,
+    stated: Mapping[str, int],
+    types: Mapping[str, Type],
+    given: Mapping[str, tuple[Value, Type]],
+) -> dict[Symbol, Size]:
+    """The sizes that are stated, or that follow from the types of some inputs."""
+    declared = {name: type for name, type in template.declared.items() if type}
+    symbols = {symbol.name: symbol for type in declared.values() for symbol in _symbols(type)}
+    for name in stated:
+        if name not in symbols:
+            listed = f"The sizes are {', '.join(symbols)}."
+            hint = listed if symbols else "Give an untyped input's shape, as in --shape A=64x32."
+            raise InputError(f"there is no size called {name}", hint=suggest(name, symbols) or hint)
+    scalars = {
+        name: int(value)
+        for name, (value, _) in given.items()
+        if name in symbols and np.ndim(value) == 0
+    }
+    sizes = {symbols[name]: size(value) for name, value in {**stated, **scalars}.items()}
+    equations = [
+        (name, written, actual)
+        for name in declared
+        if name in types
+        for written, actual in zip(_lengths(declared[name]), _lengths(types[name]), strict=True)
+    ]
+    # Each round that is needed at all solves at least one more size.
+    for _ in symbols:
+        for _name, written, actual in equations:
+            sizes |= _solution(written.substitute(sizes), actual)
+    for name, written, actual in equations:
+        names = [symbol.name for symbol in written.symbols if symbol.name in stated]
+        if names and written.substitute(sizes).constant not in (None, actual.constant):
+            flag = f"--size {min(names)}={stated[min(names)]}"
+            raise InputError(f"{name}: {declared[name]} is {types[name]}, which contradicts {flag}")
+    return sizes
+
+
+def _solution(written: Size, actual: Size) -> dict[Symbol, Size]:
+    """The one unknown of `written == actual`, if it is linear in that."""
+    if len(written.symbols) != 1:
+        return {}
+    (unknown,) = written.symbols
+    factor = written.stride(unknown)
+    if factor is None:
+        return {}
+    return {unknown: (actual - written.substitute({unknown: size(0)})) // factor}

@@ -1,0 +1,67 @@
+"""A result in brief: each array's type, and its values or their range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lift.inputs import Value
+from lift.ir.types import array_of, scalar_of
+
+_MOST_VALUES = 64
+
+
+def describe(result: Value) -> str:
+    lines = []
+    for name, array in _parts(result, "result"):
+        head = f"{name}: {_type(array)}"
+        if array.size > _MOST_VALUES:
+            figures = ", ".join(f"{key} {value!s}" for key, value in _figures(array).items())
+            lines.append(f"{head}\n{figures}")
+        else:
+            values = np.array2string(array, separator=", ", formatter={"all": str})
+            lines.append(f"{head}\n{values}" if array.ndim else f"{head} = {array[()]!s}")
+    return "\n".join(lines)
+
+
+def as_json(result: Value) -> list[dict[str, Any]]:
+    reports = []
+    for name, array in _parts(result, "result"):
+        report: dict[str, Any] = {"name": name, "type": _type(array), "shape": array.shape}
+        if array.size:
+            report |= {key: _plain(value.item()) for key, value in _figures(array).items()}
+        if array.size <= _MOST_VALUES:
+            report["values"] = _plain(array.tolist())
+        reports.append(report)
+    return reports
+
+
+def _parts(value: Value, name: str) -> Iterator[tuple[str, NDArray[Any]]]:
+    if isinstance(value, tuple):
+        for position, part in enumerate(value):
+            yield from _parts(part, f"{name}.{position}")
+    else:
+        yield name, np.asarray(value)
+
+
+def _type(array: NDArray[Any]) -> str:
+    scalar = scalar_of(array.dtype)
+    assert scalar is not None
+    return str(array_of(array.shape, scalar))
+
+
+def _figures(array: NDArray[Any]) -> dict[str, Any]:
+    with np.errstate(all="ignore"):
+        mean = np.float64(f"{array.mean(dtype=np.float64):.7g}")
+        return {"min": array.min(), "max": array.max(), "mean": mean}
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN and no infinity, so those become text."""
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

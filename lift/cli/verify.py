@@ -1,0 +1,179 @@
+"""`run --check`: whether a compiled program's result is the interpreter's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lift.compare import difference, tolerance
+from lift.inputs import Value
+from lift.ir.errors import LiftError
+from lift.ir.interpreter import Picks, interpret, pick
+from lift.ir.terms import Call, Lam, Term
+from lift.ir.types import flatten, leaves, map_leaves, scalar_of
+from lift.rewrites.cpu.work import trip_count
+from lift.template import Instance
+
+_WORK_BUDGET = 2_000_000_000
+"""The nodes that the interpreter evaluates in a second or two."""
+_BORDER, _FEWEST_PICKS = 2, 8
+_TRIALS = 4
+_NUDGE = 0.1
+"""How far the inputs are moved to see what rounding may do, as a part of their tolerance."""
+_SMALLER = 16
+
+
+@dataclass(frozen=True)
+class Agreement:
+    compared: int
+    elements: int
+    difference: float
+
+    def __str__(self) -> str:
+        which = f"all {self.elements:,} elements" if self.elements != 1 else "the one element"
+        if self.compared < self.elements:
+            which = f"a sample of {self.compared:,} of {self.elements:,} elements, borders included"
+        return f"agrees with the interpreter on {which} (largest difference {self.difference:.2g})"
+
+
+def verify(instance: Instance, result: Value, exact: bool) -> Agreement:
+    """Raises a `LiftError` that shows a wrong element, if there is one."""
+    function, inputs = instance.function, tuple(instance.arguments.values.values())
+    picks = _sample(function.body)
+
+    def reference(values: tuple[Value, ...]) -> list[NDArray[Any]]:
+        return [np.asarray(a) for a in flatten(interpret(function, values, exact, picks))]
+
+    expected = reference(inputs)
+    actual = [np.asarray(a) for a in flatten(pick(result, function.body.type, picks))]
+    if not all(map(_agree, actual, expected)):
+        slack = _rounding_slack(reference, inputs, expected)
+        actual = list(map(_excused, actual, expected, slack))
+    for part, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        if not _agree(ours, theirs):
+            raise _mismatch(ours, theirs, picks, f"part {part} of " if len(actual) > 1 else "")
+    return Agreement(
+        sum(array.size for array in expected),
+        sum(np.size(array) for array in flatten(result)),
+        difference(tuple(actual), tuple(expected)),
+    )
+
+
+def _agree(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
+    return difference(actual, expected) <= tolerance(expected.dtype)
+
+
+def _work(term: Term) -> float:
+    """Roughly, the nodes that one evaluation of a term visits."""
+    if not isinstance(term, Call):
+        return 1 + sum(map(_work, term.children))
+    own = _work(term.op.definition) if term.op.definition else 1
+    return own + sum(_work(a) * (trip_count(term) if isinstance(a, Lam) else 1) for a in term.args)
+
+
+def _sample(body: Term) -> Picks:
+    """Positions along the dimensions that all of a result's arrays share; none, to take all."""
+    shared = []
+    for lengths in zip(*(shape for shape, _ in leaves(body.type)), strict=False):
+        if len(set(lengths)) > 1:
+            break
+        shared.append(lengths[0])
+    work = _work(body)
+    if not work > _WORK_BUDGET or 0 in shared:
+        return ()
+    generator, fraction = np.random.default_rng(0), _WORK_BUDGET / work
+    picks = [np.arange(0)] * len(shared)
+    # Short dimensions go first: what they can't give up is taken from the long ones.
+    for done, axis in enumerate(np.argsort(shared)):
+        length = shared[axis]
+        count = max(_FEWEST_PICKS, math.ceil(length * fraction ** (1 / (len(shared) - done))))
+        picks[axis] = _positions(generator, length, count)
+        fraction *= length / len(picks[axis])
+    return picks
+
+
+def _positions(generator: np.random.Generator, length: int, count: int) -> NDArray[Any]:
+    if count >= length:
+        return np.arange(length)
+    inner = _BORDER + generator.choice(length - 2 * _BORDER, count - 2 * _BORDER, replace=False)
+    return np.concatenate([range(_BORDER), np.sort(inner), range(length - _BORDER, length)])
+
+
+def _rounding_slack(
+    reference: Callable[[tuple[Value, ...]], list[NDArray[Any]]],
+    inputs: tuple[Value, ...],
+    expected: list[NDArray[Any]],
+) -> list[NDArray[Any]]:
+    """How far rounding may move each element of a result.
+
+    Where large terms cancel, a right sum is far from the exact one. It is still the exact sum of
+    inputs that are very near the given ones, so each element may move as far as nudging the
+    inputs moves it. A jump, as of `Floor`, doesn't shrink with the nudge, and excuses nothing.
+    """
+    centres = [_finite(array) for array in expected]
+    if not any(tolerance(array.dtype) for array in flatten(inputs)):
+        # With no floats to nudge, the result's largest element stands for the size of the terms.
+        parts = zip(centres, expected, strict=True)
+        return [np.abs(c).max(initial=0) * _NUDGE**2 * tolerance(e.dtype) for c, e in parts]
+    slack = [np.zeros(centre.shape) for centre in centres]
+    for trial in range(_TRIALS):
+        try:
+            far, near = (reference(_nudged(inputs, trial, k)) for k in (_NUDGE, _NUDGE / _SMALLER))
+        except LiftError:
+            # The nudge has moved a computed index out of range.
+            continue
+        for k, centre in enumerate(centres):
+            move, lesser = (np.abs(_finite(moved[k]) - centre) for moved in (far, near))
+            slack[k] = np.maximum(slack[k], np.where(lesser <= move / 2, move, 0))
+    return slack
+
+
+def _finite(array: NDArray[Any]) -> NDArray[Any]:
+    return np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
+
+
+def _nudged(inputs: tuple[Value, ...], seed: int, amount: float) -> Value:
+    generator = np.random.default_rng(seed)
+
+    def nudge(array: NDArray[Any]) -> Any:
+        scalar = scalar_of(array.dtype)
+        if scalar is None or not scalar.is_float:
+            return array
+        dtype = scalar.computed.dtype
+        noise = generator.standard_normal(array.shape, dtype)
+        with np.errstate(over="ignore"):
+            return array.astype(dtype) * (1 + noise * (amount * tolerance(dtype)))
+
+    return map_leaves(nudge, inputs)
+
+
+def _excused(actual: NDArray[Any], expected: NDArray[Any], slack: NDArray[Any]) -> NDArray[Any]:
+    """`actual`, with the expected value in place of each float that is within its slack."""
+    if not tolerance(expected.dtype):
+        return actual
+    with np.errstate(all="ignore"):
+        error = np.abs(actual.astype(np.float64) - expected.astype(np.float64))
+    return np.where(error <= slack, expected, actual)
+
+
+def _mismatch(actual: NDArray[Any], expected: NDArray[Any], picks: Picks, part: str) -> LiftError:
+    if tolerance(expected.dtype):
+        ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
+        with np.errstate(all="ignore"):
+            error = np.abs(ours - theirs) / np.maximum(1, np.abs(theirs))
+        same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+        worst = np.where(same, 0, np.nan_to_num(error, nan=np.inf)).argmax()
+    else:
+        worst = np.argmax(actual != expected)
+    at = np.unravel_index(worst, expected.shape)
+    place = "".join(f"[{picks[axis][k] if axis < len(picks) else k}]" for axis, k in enumerate(at))
+    found = f"{part}result{place} is {actual[at]!s}"
+    return LiftError(
+        f"mismatch: {found}, but the interpreter gives {expected[at]!s}",
+        hint="Suspect your own rules first. If rounding decides a comparison, try --exact.",
+    )
