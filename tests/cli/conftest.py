@@ -1,0 +1,40 @@
+import json
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from lift.cli.main import main
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def lift(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that holds the examples, and checks its exit status."""
+    for example in EXAMPLES.glob("*.lift"):
+        shutil.copy(example, tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+    def command(line, status=0, program=None):
+        if program is not None:
+            Path("p.lift").write_text(program, encoding="utf-8")
+        outcome = Outcome(main(shlex.split(line)), *capsys.readouterr())
+        assert outcome.status == status, outcome.err
+        assert "Traceback" not in outcome.err
+        return outcome
+
+    return command
