@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from lift.ir.bounds import check_indices
 from lift.ir.errors import ProgramError, RewriteError
 from lift.ir.machine import Machine
@@ -13,7 +15,7 @@ from lift.ir.nests import check_loops, loop_of
 from lift.ir.patterns import FOLDS, GENERATES
 from lift.ir.primitives import IF, is_call
 from lift.ir.terms import Call, Function, Term, binders, let, unlet, walk, with_children
-from lift.rewrites.rule import REQUIRED, Context, Rule
+from lift.rewrites.rule import Context, Rule
 from lift.syntax.modules import suggest
 
 Path = tuple[int, ...]
@@ -88,7 +90,10 @@ class Derivation:
         self, name: str, site: Site, parameters: Mapping[str, Any], reason: str = ""
     ) -> Derivation:
         rule = self.rule(name)
-        _check_parameters(rule, parameters)
+        rule.check_parameters(parameters)
+        parameters = {
+            k: v.item() if isinstance(v, np.generic) else v for k, v in parameters.items()
+        }
         if rule.inexact and self.exact:
             raise RewriteError(f"{name} changes rounding, which an exact compilation rules out")
         site = site if rule.matches else Site(at=site.at)
@@ -111,11 +116,8 @@ class Derivation:
             raise RewriteError(
                 f"{name} doesn't apply{where}: {refusals[0].message}", hint=refusals[0].hint
             )
-        count = (
-            f"it matches in {len(candidates)} places, counted from 0"
-            if candidates
-            else "nothing matches"
-        )
+        places = f"{len(candidates)} place{'s' * (len(candidates) != 1)}"
+        count = f"it matches in {places}, counted from 0" if candidates else "nothing matches"
         raise RewriteError(f"{name} doesn't apply{where}: {count}", hint=rule.equation)
 
     def _rewritten(
@@ -134,18 +136,6 @@ class Derivation:
             before, value = unlet(new)
             new = let((*bindings[:k], *before, (bindings[k][0], value), *bindings[k + 1 :]), result)
         return replace(function, body=new, requirements=tuple(context.requirements))
-
-
-def _check_parameters(rule: Rule, given: Mapping[str, Any]) -> None:
-    for name in given:
-        if name not in rule.parameters:
-            takes = (
-                f"It takes {', '.join(rule.parameters)}." if rule.parameters else "It takes none."
-            )
-            raise RewriteError(f"{rule.name} has no parameter {name}", hint=takes)
-    for name, default in rule.parameters.items():
-        if default is REQUIRED and name not in given:
-            raise RewriteError(f"{rule.name} needs a value for {name}", hint=rule.equation)
 
 
 def _is_loop(term: Term, name: str | None) -> bool:

@@ -46,6 +46,7 @@ def to_index_form(term: Term, taken: set[str], fused: Collection[str] = ()) -> T
 class _Converter:
     def __init__(self, fused: Collection[str]) -> None:
         self._fused = fused
+        self._unstored: set[Term] = set()
         self._terms: dict[Term, Term] = {}
         self._sizes: dict[Symbol, Size] = {}
         self._blocks: list[list[Binding]] = []
@@ -105,13 +106,15 @@ class _Converter:
             return TUPLE(
                 *[self.named(part, n if isinstance(n, str) else name) for part, n in parts]
             )
-        if is_atomic(value) or (isinstance(value.type, Array) and is_view(value)):
+        is_free = value in self._unstored or (isinstance(value.type, Array) and is_view(value))
+        if is_free or is_atomic(value):
             return value
         return self._let(value, name, like)
 
     def _bind(self, var: Var, value: Term) -> None:
         if var.name in self._fused and is_call(value, p.GENERATE):
             self._terms[var] = value
+            self._unstored.add(value)
         elif var.extent is not None:
             self._sizes[var] = size_of(self.named(value, var.name))
         else:

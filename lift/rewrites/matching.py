@@ -243,10 +243,15 @@ def _same_arity(pattern: Term, term: Term) -> bool:
 def _same_constant(pattern: Term, term: Term) -> bool:
     if isinstance(pattern, Word):
         return isinstance(term, Word) and term.text == pattern.text
-    wanted, value = literal_value(pattern), literal_value(term)
-    if value is None or isinstance(wanted, bool) != isinstance(value, bool):
-        return False
     if isinstance(pattern.type, Scalar) and pattern.type != term.type:
+        return False
+    return is_number(term, literal_value(pattern))
+
+
+def is_number(term: Term, wanted: Any) -> bool:
+    """Whether a term is the literal that `wanted` would be at the term's type."""
+    value = literal_value(term)
+    if value is None or isinstance(wanted, bool) != isinstance(value, bool):
         return False
     if isinstance(term.type, Scalar) and term.type.is_float:
         wanted = round_literal(wanted, term.type)

@@ -43,6 +43,8 @@ def replay(plan: str | bytes) -> Strategy:
 
 
 def _read(text: str | bytes) -> list[dict[str, Any]]:
+    if not isinstance(text, str | bytes):
+        raise RewriteError(f"replay needs the text of a plan, not {type(text).__name__}")
     try:
         plan = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -59,6 +61,6 @@ def _read(text: str | bytes) -> list[dict[str, Any]]:
         if not isinstance(step, dict) or "rule" not in step:
             raise RewriteError(f'step {number} of the plan has no "rule"')
         for key, value in step.items():
-            if not isinstance(value, _STEP_KEYS.get(key, ())):
+            if type(value) is not _STEP_KEYS.get(key):
                 raise RewriteError(f'step {number} of the plan has a bad "{key}": {value!r}')
     return steps

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from lift.ir.errors import RewriteError
-from lift.ir.prover import Condition, decide, prove
+from lift.ir.prover import Condition, negate, prove
 from lift.ir.terms import Requirement, Term
+from lift.ir.types import INT
 
 LEVELS = ("dsl", "algorithmic", "loops", "memory", "hardware", "user")
 
@@ -28,10 +29,11 @@ class Context:
 
     def require(self, requirement: Requirement) -> None:
         """A condition on sizes: proved, refused or, while sizes are open, left to the inputs."""
-        if decide(requirement.condition) is False:
+        if self.proves(requirement.condition):
+            return
+        if self.proves(negate(requirement.condition)):
             raise RewriteError(f"{requirement.reason}, but {requirement.condition} doesn't hold")
-        if not self.proves(requirement.condition):
-            self.requirements.append(requirement)
+        self.requirements.append(requirement)
 
     def proves(self, condition: Condition) -> bool:
         return prove(condition, (each.condition for each in self.requirements))
@@ -64,6 +66,15 @@ class Rule:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     inexact: bool = False
 
+    def check_parameters(self, given: Collection[str]) -> None:
+        for name in given:
+            if name not in self.parameters:
+                hint = f"It takes {', '.join(self.parameters) or 'none'}."
+                raise RewriteError(f"{self.name} has no parameter {name}", hint=hint)
+        for name, default in self.parameters.items():
+            if default is REQUIRED and name not in given:
+                raise RewriteError(f"{self.name} needs a value for {name}", hint=self.equation)
+
 
 PYTHON_RULES: dict[str, Rule] = {}
 
@@ -87,6 +98,8 @@ def rule(
 def positive(name: str, value: Any) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or value < 1:
         raise RewriteError(f"{name} must be a positive integer, not {value!r}")
+    if value > INT.limits[1]:
+        raise RewriteError(f"{name} is {value}, which is too large for an Int")
     return value
 
 

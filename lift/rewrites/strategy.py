@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 from lift.ir.errors import LiftError, RewriteError
+from lift.ir.terms import fingerprint
 from lift.rewrites.derivation import Derivation, Site
+from lift.rewrites.rule import Rule
 
 _MAX_REPEATS = 1_000
 _MAX_WEIGHT = 1_000_000
@@ -52,7 +54,12 @@ def apply(
     **parameters: Any,
 ) -> Strategy:
     """Apply a rule once: at the outermost place where it applies, or at the `at`-th match."""
-    return Strategy(lambda d: _known(d, rule).apply(rule, Site(stage, loop, at), parameters))
+
+    def run(derivation: Derivation) -> Derivation:
+        _checked(derivation, rule, parameters)
+        return derivation.apply(rule, Site(stage, loop, at), parameters)
+
+    return Strategy(run)
 
 
 def attempt(strategy: Strategy) -> Strategy:
@@ -66,7 +73,7 @@ def repeat(strategy: Strategy) -> Strategy:
     def run(derivation: Derivation) -> Derivation:
         for _ in range(_MAX_REPEATS):
             following = attempt(strategy)(derivation)
-            if following.function is derivation.function:
+            if fingerprint(following.function.body) == fingerprint(derivation.function.body):
                 return derivation
             derivation = following
             if derivation.function.body.weight > _MAX_WEIGHT:
@@ -83,9 +90,7 @@ def top_down(*rules: str) -> Strategy:
         options = [
             (path, rank, name, at)
             for rank, name in enumerate(rules)
-            for at, (path, _) in enumerate(
-                _known(derivation, name).matches(derivation.rule(name), Site())
-            )
+            for at, (path, _) in enumerate(derivation.matches(_checked(derivation, name), Site()))
         ]
         for _, _, name, at in sorted(options):
             if (following := attempt(apply(name, at=at))(derivation)) is not derivation:
@@ -100,10 +105,11 @@ def normalise(*rules: str) -> Strategy:
     return repeat(top_down(*rules))
 
 
-def _known(derivation: Derivation, rule: str) -> Derivation:
-    """A misspelt rule is a mistake, not a refusal, so `attempt` mustn't hide it."""
+def _checked(derivation: Derivation, name: str, parameters: Collection[str] = ()) -> Rule:
+    """A misspelt rule or parameter is a mistake, not a refusal, so `attempt` mustn't hide it."""
     try:
-        derivation.rule(rule)
+        rule = derivation.rule(name)
+        rule.check_parameters(parameters)
     except RewriteError as error:
         raise LiftError(error.message, hint=error.hint) from None
-    return derivation
+    return rule

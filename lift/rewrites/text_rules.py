@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
@@ -11,9 +12,10 @@ from typing import Any
 from lift.ir.errors import ProgramError, RewriteError, Span
 from lift.ir.laws import is_associative, is_commutative
 from lift.ir.patterns import REDUCE
-from lift.ir.terms import Idx, Lam, Requirement, Term, idx, instantiate
+from lift.ir.terms import Idx, Lam, Requirement, Term, instantiate
 from lift.ir.types import shape_of
-from lift.rewrites.matching import PIPED, Pattern, compile_pattern
+from lift.rewrites.hazards import newly_exposed
+from lift.rewrites.matching import PIPED, Pattern, compile_pattern, is_number
 from lift.rewrites.rule import REQUIRED, Context, Rule
 from lift.syntax import tree
 from lift.syntax.elaborate import Elaborator, Env, top
@@ -64,7 +66,7 @@ class _TextRule:
 
     def rewrite(self, term: Term, context: Context, /, **parameters: Any) -> Term:
         for name, value in parameters.items():
-            if isinstance(value, bool) or not isinstance(value, int | float):
+            if not (type(value) is int or (isinstance(value, float) and not math.isnan(value))):
                 raise RewriteError(f"{name} must be a number, not {value!r}")
         refusal: RewriteError | ProgramError = RewriteError("the parameters don't match the term")
         for holes in self._pattern.matches(term):
@@ -101,7 +103,10 @@ class _TextRule:
         elaborator.expect(f"its right side must be {term.type}, as its left is", result, term.type)
         for requirement in (*stated, *elaborator.requirements.values()):
             context.require(replace(requirement, stated=True))
-        return elaborator.settled(result).body
+        new = elaborator.settled(result).body
+        if exposed := newly_exposed(term, new):
+            raise RewriteError(f"it would evaluate {exposed.text} where the program may not")
+        return new
 
     def _conditions(
         self, elaborator: Elaborator, env: Env, holes: Mapping[str, Term], term: Term, exact: bool
@@ -129,7 +134,8 @@ class _TextRule:
 
 
 def _agrees(matched: Term | None, given: float) -> bool:
-    return matched is None or (isinstance(matched, Idx) and matched.size == idx(int(given)).size)
+    """Whether a parameter has the value that the left side found for it, if it found one."""
+    return matched is None or is_number(matched, Decimal(given))
 
 
 def _as_function(elaborator: Elaborator, name: str, function: Lam) -> Closure:

@@ -13,6 +13,7 @@ from lift.ir.prover import compare
 from lift.ir.sizes import Size, minimum, size
 from lift.ir.terms import Call, Idx, Lam, Term, Var, instantiate, size_of, substitute
 from lift.rewrites.rule import Context, name_list, positive, rule
+from lift.syntax.comments import KEYWORDS
 
 
 def is_generate(term: Term) -> bool:
@@ -29,7 +30,8 @@ def _is_nest(term: Term) -> bool:
 
 def outer_index(term: Call, context: Context, by: int, name: Any) -> Var:
     """The index over the chunks of a loop. The last chunk may be short."""
-    if name is not None and not (isinstance(name, str) and name.isidentifier()):
+    is_name = isinstance(name, str) and name.isidentifier() and name not in KEYWORDS
+    if name is not None and not is_name:
         raise RewriteError(f"outer must be a name, not {name!r}")
     count = (size_of(term.args[0]) + (positive("by", by) - 1)) // by
     return index_variable(context.fresh(name or f"{loop_of(term)[0].name}_outer"), count)

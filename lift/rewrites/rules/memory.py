@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lift.ir import patterns as p
+from lift.ir.bounds import check_indices
 from lift.ir.errors import RewriteError
 from lift.ir.nests import Loop, loop_of, wrap
 from lift.ir.primitives import IF, INDEX, element, index_variable, indexed, is_call
@@ -14,6 +15,7 @@ from lift.ir.terms import (
     Call,
     Idx,
     Lam,
+    Let,
     Term,
     Var,
     binders,
@@ -88,7 +90,8 @@ def _reads(
 
 
 def _unchecked(read: Term) -> bool:
-    return is_call(read, INDEX) and (read.span is not None or _unchecked(read.args[0]))
+    """Whether a read has an index that must be checked as it runs."""
+    return isinstance(check_indices(read), Let)
 
 
 def _copy(read: Term, indices: list[Var], suffix: str, context: Context) -> Term:
