@@ -1,0 +1,292 @@
+"""Every built-in rule: where it applies, what it gives, and why it refuses."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import pytest
+from rewriting import assert_keeps_the_meaning, assert_same, body_of, derivation_of, inputs_for
+
+import lift
+from lift.ir.errors import InputError, RewriteError
+from lift.ir.interpreter import interpret
+from lift.rewrites.catalogue import Catalogue
+from lift.rewrites.derivation import Derivation, Site
+from lift.rewrites.rule import LEVELS
+from lift.strategies import Strategy, apply
+
+HEAD = "def f(xs: [12]Int, ys: [12]Int, v: [4]Int, A: [3][4]Int, B: [5][4]Int, fs: [12]Float32) ="
+PRODUCT = "Generate(3, i => Generate(5, j => Fold(4, 0, (a, k) => a + A[i][k] * B[j][k])))"
+SUM = "Fold(12, 5, (a, k) => a + xs[k])"
+LOOP = "Generate(12, i => xs[i] + i)"
+
+Case = tuple[str, dict[str, Any], str, str]
+
+CASES: list[Case] = [
+    ("sum", {}, "xs >> Reduce(Add, 0)", "xs >> Sum"),
+    ("dot", {}, "Zip(xs, ys) >> Map(Mul) >> Reduce(0, Add)", "Dot(xs, ys)"),
+    ("vv-add", {}, "Zip(xs, ys) >> Map((a, b) => a + b)", "VVAdd(xs, ys)"),
+    ("vv-mul", {}, "Zip(xs, ys) >> Map(ScalarMul)", "VVMul(xs, ys)"),
+    ("gemv", {}, "A >> Map(row => VVMul(row, v) >> Reduce(Add, 0))", "MVMul(A, v)"),
+    ("unfold", {}, "Dot(xs, ys)", "Zip(xs, ys) >> Map(Mul) >> Reduce(Add, 0)"),
+    ("unfold", {}, "MVMul(A, v >> Map(Abs))",
+     "let v2 = v >> Map(Abs) in A >> Map(row => Dot(row, v2))"),
+    ("map-fusion", {}, "xs >> Map(Abs) >> Map(x => x + 1)", "xs >> Map(x => Abs(x) + 1)"),
+    ("map-fission", {}, "xs >> Map(x => Abs(x) + 1)", "xs >> Map(Abs) >> Map(x => x + 1)"),
+    ("map-identity", {}, "xs >> Map(x => x) >> Reverse", "xs >> Reverse"),
+    ("split-join", {"n": 4}, "xs >> Map(Abs)", "xs >> Split(4) >> Map(Map(Abs)) >> Join"),
+    ("map-interchange", {}, "xs >> Map(x => v >> Map(y => x - y))",
+     "v >> Map(y => xs >> Map(x => x - y)) >> Transpose"),
+    ("map-reduce-fusion", {}, "xs >> Map(Abs) >> Reduce(Sub, 1)",
+     "xs >> Reduce((acc, x) => acc - Abs(x), 1)"),
+    ("partial-reduce", {"n": 4}, "xs >> Reduce(Add, 5)",
+     "xs >> Split(4) >> Map(chunk => chunk >> Drop(1) >> Reduce(Add, chunk[0])) >> Reduce(Add, 5)"),
+    ("partial-reduce", {"n": 3}, "xs >> Reduce((a, b) => b, 5)",
+     "xs >> Split(3) >> Map(chunk => chunk >> Drop(1) >> Reduce((a, b) => b, chunk[0])) "
+     ">> Reduce((a, b) => b, 5)"),
+    ("tree-reduce", {}, "xs >> Reduce((a, b) => a + b + 1, 5)",
+     "xs >> Split(2) >> Map(pair => pair[0] + pair[1] + 1) >> Reduce((a, b) => a + b + 1, 5)"),
+    ("reduce-reverse", {}, "xs >> Reverse >> Reduce(Max, 0)", "xs >> Reduce(Max, 0)"),
+    ("reduce-join", {}, "A >> Join >> Reduce(Sub, 1)",
+     "A >> Reduce((acc, row) => row >> Reduce(Sub, acc), 1)"),
+    ("extract-initialiser", {}, "xs >> Reduce(Mul, 5)", "5 * (xs >> Reduce(Mul, 1))"),
+    ("inline-let", {}, "let t = xs >> Map(Abs) in Zip(t, t)",
+     "Zip(xs >> Map(Abs), xs >> Map(Abs))"),
+    ("inline-let", {"name": "a"}, "let a = xs[0] in let b = a + a in b * b",
+     "let b = xs[0] + xs[0] in b * b"),
+    ("zip-map-left", {}, "Zip(xs >> Map(Abs), ys)", "Zip(xs, ys) >> Map((x, y) => (Abs(x), y))"),
+    ("zip-map-right", {}, "Zip(xs, ys >> Map(Abs))", "Zip(xs, ys) >> Map((x, y) => (x, Abs(y)))"),
+    ("zip-swap", {}, "Zip(xs, ys) >> Map(Sub)", "Zip(ys, xs) >> Map((y, x) => x - y)"),
+    ("zip-same", {}, "Zip(xs, xs)", "xs >> Map(x => (x, x))"),
+    ("zip-unzip", {}, "Zip(xs, fs) >> Unzip", "(xs, fs)"),
+    ("zip-split", {}, "Zip(xs, ys) >> Split(3)", "Zip(xs >> Split(3), ys >> Split(3)) >> Map(Zip)"),
+    ("transpose-transpose", {}, "A >> Transpose >> Transpose", "A"),
+    ("transpose-map", {}, "A >> Map(Map(Abs)) >> Transpose", "A >> Transpose >> Map(Map(Abs))"),
+    ("reverse-reverse", {}, "xs >> Reverse >> Reverse", "xs"),
+    ("join-split", {}, "xs >> Split(3) >> Join", "xs"),
+    ("split-rows", {}, "A >> Join >> Split(4)", "A"),
+    ("map-join", {}, "A >> Join >> Map(Abs)", "A >> Map(Map(Abs)) >> Join"),
+    ("split-map", {}, "xs >> Map(Abs) >> Split(3)", "xs >> Split(3) >> Map(Map(Abs))"),
+    ("slide-map", {}, "xs >> Map(Abs) >> Slide(3, 2)", "xs >> Slide(3, 2) >> Map(Map(Abs))"),
+    ("slide-split", {}, "xs >> Slide(3, 3)", "xs >> Split(3)"),
+    ("slide-tiles", {"n": 5}, "xs >> Slide(3, 1)", "xs >> Slide(7, 5) >> Map(Slide(3, 1)) >> Join"),
+    ("pad-pad", {}, "xs >> Pad(1, 2, Clamp) >> Pad(3, 0, Clamp)", "xs >> Pad(4, 2, Clamp)"),
+    ("pad-nothing", {}, "xs >> Pad(0, 0, Mirror)", "xs"),
+    ("pad-nothing", {}, "xs >> Pad(0, 0, 7)", "xs"),
+    ("map-pad", {}, "xs >> Pad(1, 2, Wrap) >> Map(Abs)", "xs >> Map(Abs) >> Pad(1, 2, Wrap)"),
+    ("index-form", {}, "A >> Transpose >> Map(Sum)",
+     "let result = Generate(4, i => Fold(3, 0, (acc, k) => acc + A[k][i])) in result"),
+    ("index-form", {}, "xs >> Pad(1, 0, Clamp) >> Reverse",
+     "let result = Generate(13, i => xs[Max(11 - i, 0)]) in result"),
+    ("fuse", {"arrays": "t"}, "let t = Generate(12, i => Abs(xs[i])) in t >> Map(x => x + 1)",
+     "let result = Generate(12, i => Abs(xs[i]) + 1) in result"),
+    ("distribute", {}, "Generate(12, i => let x = xs[i] + 1 in x * x)",
+     "let x_all = Generate(12, i_x => xs[i_x] + 1) in Generate(12, i => x_all[i] * x_all[i])"),
+    ("split", {"by": 4}, LOOP,
+     "Generate(3, i_outer => Generate(4, i => xs[4 * i_outer + i] + (4 * i_outer + i))) >> Join"),
+    ("split", {"by": 5, "outer": "o"}, "Generate(12, i => xs[i])",
+     "Generate(3, o => Generate(5, i => xs[Min(5 * o + i, 11)])) >> Join >> Take(12)"),
+    ("split", {"by": 5, "outer": "o"}, "Fold(12, 1, (a, k) => xs[k] - a)",
+     "Fold(3, 1, (acc, o) => Fold(Min(12 - 5 * o, 5), acc, (a, k) => xs[5 * o + k] - a))"),
+    ("peel", {"first": 2}, LOOP,
+     "Concat(Generate(2, i => xs[i] + i), Generate(10, i_rest => xs[i_rest + 2] + (i_rest + 2)))"),
+    ("collapse", {}, "Generate(3, i => Generate(4, j => A[i][j]))",
+     "Generate(12, j => A[j / 4][j % 4]) >> Split(4)"),
+    ("interchange", {}, "Generate(3, i => Generate(4, j => A[i][j]))",
+     "Generate(4, j => Generate(3, i => A[i][j])) >> Transpose"),
+    ("interchange", {"order": "k,i,j"},
+     "Generate(3, i => Generate(5, j => Generate(4, k => A[i][k] - B[j][k])))",
+     "Generate(4, k => Generate(3, i => Generate(5, j => A[i][k] - B[j][k]))) "
+     ">> Transpose >> Map(Transpose)"),
+    ("partial-fold", {"by": 4, "outer": "o"}, SUM,
+     "Fold(3, 5, (acc, o) => acc + Fold(4, 0, (a, k) => a + xs[4 * o + k]))"),
+    ("share-accumulator", {}, "Fold(3, 5, (a, i) => a + Fold(4, 0, (b, k) => b + A[i][k]))",
+     "Fold(3, 5, (acc, i) => Fold(4, acc, (b, k) => b + A[i][k]))"),
+    ("split-accumulator", {"ways": 5}, SUM,
+     "let parts = Generate(5, k_way => Fold(2, 0, (acc, k) => acc + xs[5 * k + k_way])) in "
+     "Fold(2, Fold(5, 5, (acc, k_part) => acc + parts[k_part]), "
+     "(acc, k_rest) => acc + xs[k_rest + 10])"),
+    ("fold-fission", {}, SUM,
+     "let parts = Generate(12, k => xs[k]) in Fold(12, 5, (acc, k_part) => acc + parts[k_part])"),
+    ("register-tile", {}, "Generate(3, i => Abs(Fold(4, 1, (a, k) => A[i][k] - a)))",
+     "let tile = Fold(4, Generate(3, i_start => 1), "
+     "(acc, k) => Generate(3, i => A[i][k] - acc[i])) in Generate(3, i_end => Abs(tile[i_end]))"),
+    ("to-global", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toGlobal"),
+    ("to-local", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toLocal"),
+    ("to-private", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toPrivate"),
+    ("to-chip", {}, "xs >> Map(Abs)", "xs >> toChip >> Map(Abs)"),
+    ("to-dram", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toDram"),
+    ("drop-store", {}, 'xs >> toMemory("L0A") >> Map(Abs)', "xs >> Map(Abs)"),
+    ("pack", {"array": "A"}, "Generate(4, j => Fold(3, 0, (a, k) => a + A[k][j]))",
+     "let A_packed = Generate(4, j_A => Generate(3, k_A => A[k_A][j_A])) >> toPrivate in "
+     "Generate(4, j => Fold(3, 0, (a, k) => a + A_packed[j][k]))"),
+    ("parallelise", {}, LOOP, "GeneratePar(12, i => xs[i] + i)"),
+    ("vectorise", {}, "Generate(4, i => v[i] + i)", "GenerateVec(4, i => v[i] + i)"),
+    ("unroll", {}, LOOP, "GenerateUnroll(12, i => xs[i] + i)"),
+    ("unroll", {}, SUM, "FoldUnroll(12, 5, (a, k) => a + xs[k])"),
+]  # fmt: skip
+
+REFUSALS: list[Case] = [
+    ("sum", {}, "xs >> Reduce(Add, 1)", "nothing matches"),
+    ("gemv", {}, "A >> Map(row => VVMul(row, row) >> Reduce(Add, 0))", "nothing matches"),
+    ("map-interchange", {}, "A >> Map(row => row >> Map(Abs))", "nothing matches"),
+    ("map-pad", {}, "xs >> Pad(1, 1, 0) >> Map(x => x + 1)", "nothing matches"),
+    ("pad-pad", {}, "xs >> Pad(1, 1, Mirror) >> Pad(1, 1, Mirror)", "nothing matches"),
+    ("split-join", {"n": 5}, "xs >> Map(Abs)", "Length(xs) % n == 0"),
+    ("split-join", {"n": 0}, "xs >> Map(Abs)", "positive"),
+    ("split-join", {"n": -2}, "xs >> Map(Abs)", "positive"),
+    ("split-join", {"n": 2.5}, "xs >> Map(Abs)", "one type"),
+    ("split-join", {"n": "4"}, "xs >> Map(Abs)", "n must be a number"),
+    ("split-join", {"n": float("nan")}, "xs >> Map(Abs)", "n must be a number"),
+    ("split-join", {}, "xs >> Map(Abs)", "needs a value for n"),
+    ("split-join", {"n": 4, "m": 1}, "xs >> Map(Abs)", "has no parameter m"),
+    ("split-rows", {}, "A >> Join >> Split(3)", "Length(xs[0]) == n"),
+    ("slide-split", {}, "xs >> Slide(5, 5)", "Length(xs) % n == 0"),
+    ("slide-tiles", {"n": 3}, "xs >> Slide(3, 1)", "% n == 0"),
+    ("partial-reduce", {"n": 5}, "xs >> Reduce(Add, 0)", "Length(xs) % n == 0"),
+    ("partial-reduce", {"n": 4}, "xs >> Reduce(Sub, 0)", "not proved associative"),
+    ("partial-reduce", {"n": 4}, "xs >> Reduce((a, x) => 2 * a + x, 1)", "not proved associative"),
+    ("partial-reduce", {"n": 4}, "xs >> Reduce((a, x) => a + x * x, 0)", "not proved associative"),
+    ("tree-reduce", {}, "xs >> Reduce((a, x) => a + Float32(x), 0)", "not proved associative"),
+    ("tree-reduce", {}, "xs >> Take(3) >> Reduce(Add, 0)", "Length(xs) % 2 == 0"),
+    ("reduce-reverse", {}, "xs >> Reverse >> Reduce((a, b) => b, 0)", "not proved commutative"),
+    ("extract-initialiser", {}, "xs >> Reduce(Sub, 5)", "not a built-in operator"),
+    ("extract-initialiser", {}, "xs >> Reduce(Add, 0)", "neutral already"),
+    ("inline-let", {"name": "u"}, "let t = xs[0] in t * t", "no value called u"),
+    ("fuse", {"arrays": "u"}, LOOP, "no `let` binds a Generate to u"),
+    ("fuse", {"arrays": 3}, LOOP, "a list of names"),
+    ("split", {"by": 0}, LOOP, "by must be a positive integer"),
+    ("split", {"by": 2**31}, LOOP, "too large for an Int"),
+    ("split", {"by": True}, LOOP, "by must be a positive integer"),
+    ("split", {"by": 2, "outer": "a b"}, LOOP, "outer must be a name"),
+    ("split", {"by": 2, "outer": "let"}, LOOP, "outer must be a name"),
+    ("peel", {"first": 13}, LOOP, "not known to have 13 iterations"),
+    ("collapse", {}, "Generate(3, i => Generate(0, j => i))", "isn't empty"),
+    ("interchange", {"order": "j,k"}, PRODUCT, "must rearrange the outer loops of i, j"),
+    ("partial-fold", {"by": 4}, "Fold(12, 0, (a, k) => 2 * a + xs[k])", "its step is not Add"),
+    ("split-accumulator", {"ways": 4}, "Fold(12, 0, (a, k) => a - xs[k])", "its step is not Add"),
+    ("fold-fission", {}, "Generate(12, i => Fold(i, 0, (a, k) => a + xs[k]))", "not a size"),
+    ("share-accumulator", {}, "Fold(3, 0, (a, i) => a + Fold(4, 1, (b, k) => b + A[i][k]))",
+     "nothing matches"),
+    ("register-tile", {}, "Generate(12, i => Fold(i, 0, (a, k) => a + xs[k]))", "nothing matches"),
+    ("register-tile", {}, f"Generate(12, i => if ys[i] > 0 then {SUM} else 0)", "nothing matches"),
+    ("pack", {"array": "ys"}, LOOP, "no read of ys"),
+    ("pack", {"array": "xs"}, "Generate(12, i => xs[ys[i] % 12])", "no read of xs"),
+    ("pack", {"array": "xs"}, "Generate(13, i => if i < 12 then xs[i] else 0)", "no read of xs"),
+    ("pack", {"array": "xs", "memory": "tape"}, LOOP, "private or global"),
+    ("vectorise", {}, LOOP, "its length is 12"),
+    ("vectorise", {}, "Generate(4, i => xs[v[i]])", "must be checked as it runs"),
+    ("vectorise", {}, "Generate(2, i => A[i])", "its elements are arrays"),
+    ("parallelise", {"loop": "j"}, PRODUCT, "can't be inside"),
+    ("unroll", {}, "Generate(5000, i => i)", "at most 4096 copies"),
+]  # fmt: skip
+
+REGROUPINGS: list[tuple[str, dict[str, Any], str]] = [
+    ("partial-reduce", {"n": 4}, "{xs} >> Reduce(Add, 1)"),
+    ("tree-reduce", {}, "{xs} >> Reduce((a, b) => a * b + a + b, 1)"),
+    ("reduce-reverse", {}, "{xs} >> Reverse >> Reduce(Mul, 1)"),
+    ("extract-initialiser", {}, "{xs} >> Reduce(Add, 1)"),
+    ("partial-fold", {"by": 4}, "Fold(12, 1, (a, k) => a + {xs}[k])"),
+    ("split-accumulator", {"ways": 4}, "Fold(12, 1, (a, k) => a + {xs}[k])"),
+    ("share-accumulator", {}, "Fold(3, 1, (a, i) => a + Fold(4, 0, (b, k) => b + {xs}[i + k]))"),
+]
+
+
+def rewritten(rule: str, parameters: dict[str, Any], body: str, exact: bool = False) -> Derivation:
+    return apply(rule, **parameters)(derivation_of(f"{HEAD} {body}", exact))
+
+
+def each(cases: list[Case]) -> pytest.MarkDecorator:
+    names = ("rule", "parameters", "body", "outcome")
+    return pytest.mark.parametrize(names, cases, ids=[case[0] for case in cases])
+
+
+def test_every_rule_has_a_case() -> None:
+    assert {case[0] for case in CASES} == set(Catalogue())
+
+
+def test_every_rule_describes_itself() -> None:
+    for rule in Catalogue().values():
+        assert rule.level in LEVELS
+        assert rule.summary.endswith(".")
+        assert "~>" in rule.equation
+
+
+@each(CASES)
+def test_a_rule_applies(rule: str, parameters: dict[str, Any], body: str, outcome: str) -> None:
+    derivation = rewritten(rule, parameters, body)
+    assert body_of(derivation.function) == outcome
+    assert_keeps_the_meaning(derivation)
+
+
+@each([case for case in CASES if Catalogue()[case[0]].level in ("loops", "memory", "hardware")])
+def test_a_lowered_program_runs(
+    rule: str, parameters: dict[str, Any], body: str, outcome: str
+) -> None:
+    function = derivation_of(source := f"{HEAD} {body}").function
+    inputs, strategy = inputs_for(function), apply(rule, **parameters)
+    compiled = lift.parse(source).compile(*inputs, target="c", strategy=strategy)
+    assert_same(compiled(*inputs), interpret(function, inputs))
+
+
+@each(REFUSALS)
+def test_a_rule_refuses(rule: str, parameters: dict[str, Any], body: str, outcome: str) -> None:
+    given = dict(parameters)
+    site = Site(loop=given.pop("loop", None))
+    with pytest.raises(RewriteError, match=f"{rule} .*{re.escape(outcome)}"):
+        derivation_of(f"{HEAD} {body}").apply(rule, site, given)
+
+
+@pytest.mark.parametrize(("rule", "parameters", "body"), REGROUPINGS)
+def test_exact_keeps_only_floats_from_regrouping(
+    rule: str, parameters: dict[str, Any], body: str
+) -> None:
+    assert_keeps_the_meaning(rewritten(rule, parameters, body.format(xs="fs")))
+    assert_keeps_the_meaning(rewritten(rule, parameters, body.format(xs="xs"), exact=True))
+    with pytest.raises(RewriteError, match="rounding"):
+        rewritten(rule, parameters, body.format(xs="fs"), exact=True)
+
+
+@pytest.mark.parametrize(
+    ("rule", "parameters", "body", "good", "bad"),
+    [
+        ("split-join", {"n": 4}, "xs >> Map(Abs)", 8, 6),
+        ("partial-reduce", {"n": 3}, "xs >> Reduce(Add, 5)", 9, 8),
+        ("tree-reduce", {}, "xs >> Reduce(Add, 5)", 6, 7),
+        ("slide-split", {}, "xs >> Slide(3, 3)", 6, 7),
+        ("slide-tiles", {"n": 2}, "xs >> Slide(3, 1)", 6, 7),
+        ("split-rows", {}, "Generate(2, i => xs) >> Join >> Split(4)", 4, 2),
+    ],
+)
+def test_a_condition_on_open_sizes_is_checked_against_the_inputs(
+    rule: str, parameters: dict[str, Any], body: str, good: int, bad: int
+) -> None:
+    program = lift.parse(f"def f(xs: [N]Int) = {body}")
+    result = program.rewrite(rule, **parameters)
+    assert_same(result.interpret(list(range(good))), program.interpret(list(range(good))))
+    program.interpret(list(range(bad)))
+    with pytest.raises(InputError, match=r"required|divide the length"):
+        result.interpret(list(range(bad)))
+
+
+def test_a_condition_that_the_program_implies_adds_no_requirement() -> None:
+    program = lift.parse("def f(xs: [4 * N]Int) = xs >> Map(Abs)")
+    assert "Require(" not in str(program.rewrite("split-join", n=2))
+
+
+def test_rules_in_sequence_tile_a_product() -> None:
+    tile: Strategy = (
+        apply("split", loop="j", by=4)
+        >> apply("interchange", loop="i", order="j_outer,i,j")
+        >> apply("vectorise", loop="j")
+        >> apply("unroll", loop="i")
+        >> apply("parallelise", loop="j_outer")
+        >> apply("register-tile", loop="i")
+        >> apply("pack", loop="k", array="B")
+    )
+    derivation = tile(derivation_of(f"{HEAD} {PRODUCT}"))
+    assert "GenerateVec(4, j => acc[i][j] + A[i][k] * B_packed[k][j])" in body_of(
+        derivation.function
+    )
+    assert_keeps_the_meaning(derivation)
