@@ -137,7 +137,7 @@ def SPLIT(t: Typing, n: Term, xs: Term) -> Type:
     chunk, array = size_of(n), t.array(xs)
     t.require("Split needs a positive size", compare(chunk, ">", 0))
     if array.length % chunk != size(0):
-        need = f"Split needs a size that divides the length, {array.length} by {chunk}"
+        need = f"Split needs its size, {chunk}, to divide the length, {array.length}"
         t.require(need, compare(array.length % chunk, "==", 0))
     return Array(exact_quotient(array.length, chunk), Array(chunk, array.element))
 
@@ -186,7 +186,9 @@ def DROP(t: Typing, n: Term, xs: Term) -> Type:
 
 @built_in("Sized", "size value", view=_view(1, lambda n, xs, i: [i]))
 def SIZED(t: Typing, n: Term, xs: Term) -> Type:
-    t.require("Sized needs the array's own length", compare(size_of(n), "==", t.array(xs).length))
+    length = t.array(xs).length
+    need = f"Sized can't call the length {length} by a different size, {size_of(n)}"
+    t.require(need, compare(size_of(n), "==", length))
     return Array(size_of(n), t.array(xs).element)
 
 

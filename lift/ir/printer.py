@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,10 +25,21 @@ from lift.ir.primitives import (
     literal_value,
 )
 from lift.ir.prover import show_condition
-from lift.ir.scalars import INFIX, NEG, NOT
+from lift.ir.scalars import CASTS, INFIX, NEG, NOT
 from lift.ir.sizes import Size, Symbol, show
 from lift.ir.terms import Call, Computed, Function, Idx, Lam, Let, Lit, Term, Var, Word, walk
-from lift.ir.types import BOOL, FLOAT32, INT, SCALARS, Scalar, Tuple, show_type
+from lift.ir.types import (
+    BOOL,
+    FLOAT32,
+    INT,
+    SCALARS,
+    Scalar,
+    Tuple,
+    Type,
+    map_leaves,
+    shape_of,
+    show_type,
+)
 
 _WIDTH = 88
 _LOOSE, _PIPE, _OR, _AND, _COMPARE, _SUM, _PRODUCT, _UNARY, _ATOM = range(9)
@@ -45,14 +57,21 @@ def show_term(term: Term) -> str:
 
 
 def show_function(function: Function) -> str:
-    printer = _Printer(function.body)
-    for param in function.params:
-        printer.declare(param)
+    text = _show_function(function, set())
+    # Callers know an input by name, so it keeps a built-in's name unless the text needs that.
+    spare = {param.name for param in function.params}.difference(re.findall(r"\w+", text))
+    return _show_function(function, spare) if spare else text
+
+
+def _show_function(function: Function, spare: set[str]) -> str:
+    printer = _Printer(function.body, spare)
+    printer.declare(function.params)
     params = [
         printer.name(p) if p in function.untyped else f"{printer.name(p)}: {printer.type(p)}"
         for p in function.params
     ]
-    body = printer.text(function.body)
+    tuples = [p for p in function.params if p in function.untyped and isinstance(p.type, Tuple)]
+    body = "".join(map(printer.take_apart, tuples)) + printer.text(function.body)
     for requirement in reversed(function.requirements):
         if requirement.stated:
             body = f"Require({show_condition(requirement.condition, printer.name)},\n{body})"
@@ -60,8 +79,20 @@ def show_function(function: Function) -> str:
     return f"{head} =\n{_indent(body)}\n"
 
 
+def _symbols(type: Type) -> Iterator[Symbol]:
+    shape, inner = shape_of(type)
+    for length in shape:
+        yield from sorted(length.symbols, key=lambda symbol: symbol.name)
+    for item in inner.items if isinstance(inner, Tuple) else ():
+        yield from _symbols(item)
+
+
 def _is_named(term: Call) -> bool:
     return term.op.name in BUILT_INS or term.op.definition is not None
+
+
+def _is_bare_number(term: Term) -> bool:
+    return term.type in (INT, FLOAT32) and literal_value(term) is not None
 
 
 def _indent(text: str) -> str:
@@ -84,22 +115,47 @@ def _bracket(opening: str, items: Sequence[str], closing: str) -> str:
     return opening + "\n" + _indent(",\n".join(items)) + closing
 
 
+def _parts_named(hint: Any, type: Type, whole: str) -> Any:
+    """The source's names for a tuple's parts, as far as they have the tuple's shape."""
+    if isinstance(hint, str):
+        return hint
+    if not (isinstance(type, Tuple) and len(hint) == len(type.items)):
+        return whole
+    return tuple(_parts_named(h, item, whole) for h, item in zip(hint, type.items, strict=True))
+
+
+def _every_part(type: Type, name: str) -> Any:
+    return tuple(_every_part(t, name) for t in type.items) if isinstance(type, Tuple) else name
+
+
 class _Printer:
-    def __init__(self, term: Term) -> None:
+    def __init__(self, term: Term, spare: Iterable[str] = ()) -> None:
         self._names: dict[Symbol, Any] = {}
         """Each variable's name or, for a tuple that was taken apart, its parts' names."""
         nodes = list(walk(term))
         self._reserved = _RESERVED | {n.op.name for n in nodes if isinstance(n, Call)}
         self._reserved |= {n.text for n in nodes if isinstance(n, Word)}
-        self._taken = set(self._reserved)
-        self._taken |= {s.name for s in term.free if not isinstance(s, Computed)}
+        self._reserved.difference_update(spare)
+        free = (s.name for s in term.free if not isinstance(s, Computed))
+        self._taken = dict.fromkeys([*self._reserved, *free])
+        """The names in scope, oldest first."""
+        self._suffixes: ChainMap[str, int] = ChainMap()
+        """The last suffix that each name was given."""
 
-    def declare(self, param: Var) -> None:
-        """Name an input. Callers know it by name, so it is renamed only to unhide a built-in."""
-        hides = param.name in self._reserved
-        self._names[param] = self._fresh(param.name) if hides else param.name
-        self._taken.add(param.name)
-        self._taken.update(re.findall(r"\w+", str(param.type)))
+    def declare(self, params: Sequence[Var]) -> None:
+        """Name the inputs and their sizes. Each is renamed only to unhide a built-in."""
+        sizes = [symbol for param in params for symbol in _symbols(param.type)]
+        symbols = [s for s in dict.fromkeys([*params, *sizes]) if s.name.isidentifier()]
+        self._taken.update(dict.fromkeys(symbol.name for symbol in symbols))
+        for symbol in symbols:
+            if symbol.name in self._reserved:
+                self._names[symbol] = self._fresh(symbol.name)
+
+    def take_apart(self, param: Var) -> str:
+        """A `let` that names the parts of an untyped input, and so shows how many it has."""
+        whole = self.name(param)
+        self._names[param] = map_leaves(self._fresh, _every_part(param.type, whole))
+        return f"let {self.name(param)} = {whole} in\n"
 
     def name(self, symbol: Symbol) -> str:
         if isinstance(symbol, Computed):
@@ -115,29 +171,28 @@ class _Printer:
 
     def _fresh(self, hint: str) -> str:
         base = hint if hint.isidentifier() and hint != "_" else "x"
-        name, suffix = base, 1
+        name, suffix = base, self._suffixes.get(base, 1)
         while name in self._taken:
             suffix += 1
-            name = f"{base}_{suffix}" if base[-1].isdigit() else f"{base}{suffix}"
-        self._taken.add(name)
+            name = f"{base}{'_' * base[-1].isdigit()}{suffix}"
+        self._taken[name], self._suffixes[base] = None, suffix
         return name
 
     def _pattern(self, names: Any) -> str:
         return names if isinstance(names, str) else f"({', '.join(map(self._pattern, names))})"
 
     def _bind(self, var: Var) -> str:
-        def names(hint: Any) -> Any:
-            return self._fresh(hint) if isinstance(hint, str) else tuple(map(names, hint))
-
-        apart = var.fields and isinstance(var.type, Tuple)
-        self._names[var] = names(var.fields if apart else var.name)
+        names = _parts_named(var.fields or var.name, var.type, var.name)
+        self._names[var] = map_leaves(self._fresh, names)
         return self.name(var)
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
-        outer = set(self._taken)
+        outer, self._suffixes = len(self._taken), self._suffixes.new_child()
         yield
-        self._taken = outer
+        self._suffixes = self._suffixes.parents
+        while len(self._taken) > outer:
+            self._taken.popitem()
 
     def _term(self, term: Term) -> Text:
         match term:
@@ -179,7 +234,9 @@ class _Printer:
         text = show(size, self.name)
         operands = [side for atom in size.operations() for side in (atom.left, atom.right)]
         bounded = [size] if math.inf not in map(abs, size.interval) else []
-        if not all(part.within(*INT.limits) for part in operands + bounded):
+        numbers = [k for part in (size, *operands) if part.symbols for _, k in part.terms]
+        too_large = any(abs(k) > INT.limits[1] for k in numbers)
+        if too_large or not all(part.within(*INT.limits) for part in operands + bounded):
             return f"Index({text})", _ATOM
         return text, _ATOM if isinstance(size.atom, Symbol) or text.isdigit() else _SUM
 
@@ -236,6 +293,10 @@ class _Printer:
             return f"{self.text(args[0], _ATOM)}[{self.text(args[1])}]", _ATOM
         if op is IF:
             return self._choice(*args)
+        if (op is NEG or op in CASTS.values()) and _is_bare_number(args[0]):
+            # Bare, the number would take the sign or the type itself, and round differently.
+            number = f"{args[0].type}({self.text(args[0])})"
+            return (f"-{number}", _UNARY) if op is NEG else (f"{op.name}({number})", _ATOM)
         if op is NEG or op is NOT:
             return f"{'-' if op is NEG else '!'}{self.text(args[0], _ATOM)}", _UNARY
         if op in _OPERATORS:

@@ -39,10 +39,8 @@ def convert(values: Values, type: Scalar) -> Values:
         inside = np.where((wide > least) & (wide < most), wide, 0).astype(type.dtype)
         limits = np.array([least, most], type.dtype)
         return np.where(wide >= most, limits[1], np.where(wide <= least, limits[0], inside))
-    if type != type.computed:
-        values = values.astype(np.float32)
     if type == FLOAT8:
-        values = np.clip(values, -FLOAT8_MAX, FLOAT8_MAX)
+        values = np.clip(values.astype(np.float32), -FLOAT8_MAX, FLOAT8_MAX)
     return np.asarray(values).astype(type.dtype, copy=False)
 
 
@@ -64,12 +62,23 @@ def _shift(direction: np.ufunc) -> Callable[[Values, Values], Any]:
     return shift
 
 
+def _to_whole(rounding: Callable[[Values], Any]) -> Callable[[Values], Any]:
+    """Some versions of NumPy turn an integer into a float to round it."""
+    return lambda x: rounding(x) if x.dtype.kind == "f" else x
+
+
 def _pop_count(x: Values) -> Any:
     return np.bitwise_count(x.astype(f"u{x.dtype.itemsize}")).astype(x.dtype)
 
 
 def _erf(x: Values) -> Any:
     return np.vectorize(math.erf, otypes=[x.dtype])(x)
+
+
+def label(name: str) -> str:
+    """What messages call a primitive: by its operator, if it has one."""
+    symbol = SYMBOLS.get(name, name)
+    return symbol if symbol[0].isalpha() else f"`{symbol}`"
 
 
 def _operation(
@@ -83,9 +92,7 @@ def _operation(
         for operand in operands:
             t.scalar(operand, kinds)
         if arity == 2 and not name.startswith("Shift"):
-            t.same(
-                f"{SYMBOLS.get(name, name)} needs two scalars of one type", operands[0], operands[1]
-            )
+            t.same(f"{label(name)} needs two scalars of one type", operands[0], operands[1])
         return result or operands[0].type
 
     op = Primitive(name, ("value",) * arity, rule, meaning=meaning)
@@ -122,9 +129,9 @@ _operation("PopCount", 1, INTEGER, _pop_count)
 _operation("ShiftLeft", 2, INTEGER, _shift(np.left_shift))
 _operation("ShiftRight", 2, INTEGER, _shift(np.right_shift))
 _operation("Abs", 1, NUMBER, np.abs)
-_operation("Floor", 1, NUMBER, np.floor)
-_operation("Ceil", 1, NUMBER, np.ceil)
-_operation("Round", 1, NUMBER, np.round)
+_operation("Floor", 1, NUMBER, _to_whole(np.floor))
+_operation("Ceil", 1, NUMBER, _to_whole(np.ceil))
+_operation("Round", 1, NUMBER, _to_whole(np.round))
 _operation("Exp", 1, FLOAT, np.exp)
 _operation("Log", 1, FLOAT, np.log)
 _operation("Log2", 1, FLOAT, np.log2)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,12 @@ class Array(Type):
 @dataclass(frozen=True)
 class Tuple(Type):
     items: tuple[Type, ...]
+
+    @cached_property
+    def width(self) -> int:
+        """The number of plain arrays and scalars that it is made of."""
+        inner = (shape_of(item)[1] for item in self.items)
+        return sum(item.width if isinstance(item, Tuple) else 1 for item in inner)
 
 
 BOOL = Scalar("Bool", "bool", 8)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from lift.ir.errors import Span
+from lift.ir.errors import ProgramError, Span
 from lift.ir.interpreter import interpret
-from lift.ir.patterns import FOLDS, REDUCE, SCAN
+from lift.ir.patterns import FOLDS, PAD, REDUCE, SCAN, tabulate
 from lift.ir.primitives import (
     FIELD,
     FLOAT,
@@ -22,7 +23,7 @@ from lift.ir.primitives import (
     is_call,
     literal_value,
 )
-from lift.ir.scalars import CASTS, INDEX_OPERATORS, NEG
+from lift.ir.scalars import CASTS, INDEX_OPERATORS, NEG, label
 from lift.ir.sizes import OPERATORS, Size, Symbol, size
 from lift.ir.terms import (
     Binding,
@@ -40,11 +41,15 @@ from lift.ir.terms import (
     let,
     walk,
 )
-from lift.ir.types import INT, Array, Scalar, Tuple
+from lift.ir.types import INT, Array, Scalar, Tuple, Type
 from lift.syntax.inference import Inference, Unknown, resolve
+from lift.syntax.modules import built_in_names
 from lift.syntax.parser import MAX_NESTING
 from lift.syntax.settle import MAX_CHAIN, Settler, round_literal
-from lift.syntax.values import Closure, Numeral, Value, has_function, joined
+from lift.syntax.values import Closure, Numeral, Value, has_function, joined, width
+
+MAX_WIDTH = 4096
+"""The most parts in a tuple. Each `(p, p)` doubles them, so a short program can ask for many."""
 
 _SIZE_HINT = "A size is made of literals, size names, Length(xs) and scalar inputs."
 
@@ -80,17 +85,24 @@ class Builder(Inference):
             self.spellings[var] = self.spellings[value]
         return var.use
 
+    @property
+    def nesting(self) -> int:
+        """The number of blocks that are being built."""
+        return len(self._blocks) - 1
+
     def block(self, build: Callable[[], Value]) -> Value:
         """A value, with the bindings that were made on the way to it."""
-        if len(self._blocks) > 2 * MAX_NESTING:
+        if self.nesting > MAX_NESTING:
             raise self.error(f"with its defs inlined, this is nested over {MAX_NESTING} deep")
         self._blocks.append([])
-        value = build()
-        bindings = self._blocks.pop()
+        try:
+            value = build()
+        finally:
+            bindings = self._blocks.pop()
         if has_function(value):
             self._blocks[-1] += bindings
             return value
-        return let(bindings, self.data(value)) if bindings else value
+        return let(bindings, self.data(value)) if bindings and type(value) is not Word else value
 
     def settled(self, term: Term, params: Sequence[Var] = ()) -> Lam:
         self.finish()
@@ -101,20 +113,26 @@ class Builder(Inference):
 
     def data(self, value: Value) -> Term:
         if isinstance(value, Numeral):
-            term = Lit(value.value, Unknown(FLOAT if value.is_float else NUMBER), value.span)
+            term: Term = Lit(value.value, Unknown(FLOAT if value.is_float else NUMBER), value.span)
             self.spellings[term] = str(value.value).replace("Infinity", "Inf")
             return term
         if isinstance(value, tuple):
             items = [self.data(item) for item in value]
-            return _reassembled(items) or TUPLE(*items)
+            term = _reassembled(items) or TUPLE(*items)
+            self.spellings.setdefault(term, f"({', '.join(map(self.spelling, items))})")
+            return term
         if isinstance(value, Closure):
             self.site = value.span or self.site
             missing = ", ".join(map(joined, value.remaining))
-            raise self.error(
-                f"{value.name} is a function, but data is needed", f"It lacks {missing}."
-            )
+            hint = f"It lacks {missing}." if missing else f"Call it: {value.name}()."
+            raise self.error(f"{value.name} is a function, but data is needed", hint)
         if isinstance(value, Word):
             raise self.error(f"{value.text} is not data: it names a mode of Pad, or a memory")
+        return value
+
+    def narrow(self, value: Value) -> Value:
+        if width(value) > MAX_WIDTH:
+            raise self.error(f"this tuple has more than {MAX_WIDTH} parts", "Use an array.")
         return value
 
     def parts(self, value: Value, count: int, insist: bool = False) -> list[Value] | None:
@@ -129,7 +147,10 @@ class Builder(Inference):
             return None
         whole = self.data(self.share(value, "pair"))
         items = self.items(whole, 0, count)
-        return [Call(FIELD, (idx(k), whole), item) for k, item in enumerate(items)]
+        parts = [Call(FIELD, (idx(k), whole), item) for k, item in enumerate(items)]
+        for k, part in enumerate(parts, 1):
+            self.spellings[part] = f"part {k} of {self.spelling(whole)}"
+        return [*parts]
 
     def size(self, value: Value, of_indices: bool = False) -> Size:
         """An `Int` that is known before the program runs, or with `of_indices`, from its loops."""
@@ -154,6 +175,8 @@ class Builder(Inference):
             if term not in self._sizes:
                 self._sizes[term] = self._size(self._definitions[term])
             return self._sizes[term]
+        if is_call(term, FIELD) and (part := self._origin(term)) is not term:
+            return self._size(part)
         if is_call(term, NEG):
             return -self._size(term.args[0])
         if is_call(term, *INDEX_OPERATORS):
@@ -162,6 +185,16 @@ class Builder(Inference):
                 raise self.error("this size is far too large")
             return result
         return self._computed(term)
+
+    def _origin(self, term: Term) -> Term:
+        """What a term stands for, through its names and the tuples that it is taken from."""
+        if isinstance(term, Let):
+            return self._origin(term.body)
+        if isinstance(term, Var) and term in self._definitions:
+            return self._origin(self._definitions[term])
+        if is_call(term, FIELD) and is_call(whole := self._origin(term.args[1]), TUPLE):
+            return self._origin(whole.args[literal_value(term.args[0])])
+        return term
 
     def _computed(self, term: Term) -> Size:
         needed, pending = set(term.free), list(term.free)
@@ -176,6 +209,10 @@ class Builder(Inference):
             raise self.error(
                 f"{self.spelling(term)} can't be a size: it depends on data", _SIZE_HINT
             )
+        for tupled in (s for s in whole.free if isinstance(s, Var)):
+            if isinstance(resolve(tupled.type), Tuple):
+                message = f"{self.spelling(term)} can't be a size: it is part of a tuple input"
+                raise self.error(message, "Make it an input of its own.")
         self.fixed |= whole.free & self.inputs
         closed = Settler(self, {var for var, _ in used}).settle(whole)
         if closed.free:
@@ -194,8 +231,10 @@ class Builder(Inference):
             count = len(type.items) if isinstance(type, Tuple) else count
         if len(args) == 1 and count > 1:
             args = self.parts(args[0], count, insist) or args
-        elif len(args) > 1 and count == 1 and f.takes_tuple:
-            args = [tuple(args)]
+        elif insist and 1 < len(args) < count:
+            args = [*args[:-1], *(self.parts(args[-1], count - len(args) + 1) or args[-1:])]
+        elif len(args) > 1 and count == 1 and (f.takes_tuple or isinstance(f.remaining[0], tuple)):
+            return self._apply_to_several(f, args, span, insist)
         if f.variadic and args:
             return f.run(args, span or f.span)
         if len(args) < count:
@@ -208,11 +247,40 @@ class Builder(Inference):
             raise self.error(f"{f.name} takes {wanted} argument{'s' * (wanted != 1)}, not {given}")
         return self.apply(result, args[count:], span, insist) if len(args) > count else result
 
+    def _apply_to_several(
+        self, f: Closure, args: list[Value], span: Span | None, insist: bool
+    ) -> Value:
+        """Several arguments for one parameter are a tuple.
+
+        But if `f` gives a function, as `def scale(c) = Map(Mul(c))` does, `scale(2, xs)` is
+        `scale(2)(xs)` wherever that makes sense.
+        """
+
+        def curried() -> Value | None:
+            with suppress(ProgramError):
+                if isinstance(rest := self.apply(f, args[:1], span), Closure):
+                    return self.apply(rest, args[1:], span, insist)
+            return None
+
+        is_named = isinstance(f.remaining[0], str)
+        try:
+            packed = self.apply(f, [self.narrow(tuple(args))], span)
+        except ProgramError:
+            if is_named and (result := curried()):
+                return result
+            raise
+        return (is_named and isinstance(packed, Closure) and curried()) or packed
+
     def apply_data(self, f: Value, args: list[Value], span: Span | None) -> Value:
         self.site = span or self.site
         term = self.data(f)
-        hint = "To index an array, write xs[i]." if isinstance(resolve(term.type), Array) else ""
-        raise self.error(f"{self.spelling(term)} is not a function", hint)
+        hint = f"{self.describe(term)}."
+        name = self.spelling(term)
+        if meant := [other for other in built_in_names() if other.lower() == name.lower()]:
+            hint += f" Did you mean {meant[0]}?"
+        elif isinstance(resolve(term.type), Array):
+            hint += " To index an array, write xs[i]."
+        raise self.error(f"{name} is not a function", hint)
 
     def is_function(self, value: Value) -> bool:
         return isinstance(value, Closure)
@@ -220,7 +288,7 @@ class Builder(Inference):
     def call(self, op: Primitive, args: Sequence[Value], span: Span | None) -> Value:
         """Apply a primitive. Its function arguments are typed from its other ones."""
         site = span or self.site
-        self.site, self.callee = site, _callee(op)
+        self.site, self.callee = site, label(op.name)
         args = list(args)
         if op in (REDUCE, SCAN) and self.is_function(args[1]) and not self.is_function(args[0]):
             args[:2] = args[1], args[0]
@@ -232,14 +300,18 @@ class Builder(Inference):
             for k, (kind, arg) in enumerate(zip(kinds, args, strict=True))
             if kind != "function"
         }
+        if op is PAD and is_call(fill := terms[2], TUPLE) and isinstance(terms[3].type, Array):
+            terms[2] = _spread_fill(fill, _innermost(terms[3].type))
         if op.binders:
-            binders = self.binders(op, list(terms.values()))
+            others = list(terms.values())
+            binders = self.binders(op, others)
             for k in (k for k, kind in enumerate(kinds) if kind == "function"):
-                terms[k] = self.function(op, args[k], binders)
-                self.site, self.callee = site, _callee(op)
+                terms[k] = self.function(op, args[k], binders, others)
+                self.site, self.callee = site, label(op.name)
         return self.cut(self.typed(op, tuple(terms[k] for k in range(len(args))), site))
 
     def cut(self, term: Call) -> Value:
+        self.narrow(term)
         return self.share(term, "part", implicit=False) if term.depth > MAX_CHAIN else term
 
     def binders(self, op: Primitive, others: list[Term]) -> Sequence[Binder]:
@@ -271,7 +343,10 @@ class Builder(Inference):
             return None
         return Lit(value.value, type, value.span)
 
-    def function(self, op: Primitive, f: Value, binders: Sequence[Binder]) -> Lam:
+    def function(
+        self, op: Primitive, f: Value, binders: Sequence[Binder], others: Sequence[Term] = ()
+    ) -> Lam:
+        """A primitive's function argument. Messages call its parameters after the `others`."""
         names = f.remaining if isinstance(f, Closure) else ()
         if len(names) != len(binders):
             names = (names,) if names and len(binders) == 1 else ("acc", "x")[-len(binders) :]
@@ -281,6 +356,11 @@ class Builder(Inference):
             else Var(joined(name), binder, fields=name if isinstance(name, tuple) else ())
             for name, binder in zip(names, binders, strict=True)
         )
+        for param in params if others else ():
+            whole = next((term for term in others if term.type is param.type), None)
+            self.spellings[param] = "an element of " * (not whole) + self.spelling(
+                whole or others[-1]
+            )
         site = self.site
         body = self.block(lambda: self.apply(f, [param.use for param in params], None, True))
         if isinstance(body, Closure):
@@ -296,8 +376,20 @@ def constant(value: Any, type: Scalar) -> Term:
     return Lit(bool(value) if type.kind == "bool" else Decimal(value), type)
 
 
-def _callee(op: Primitive) -> str:
-    return op.name if op.name[0].isalpha() else f"`{op.name}`"
+def _innermost(type: Type) -> Type:
+    type = resolve(type)
+    return _innermost(type.element) if isinstance(type, Array) else type
+
+
+def _spread_fill(fill: Term, type: Type) -> Term:
+    """A tuple for `Pad`, with a scalar repeated wherever the elements have an array."""
+    type = resolve(type)
+    if isinstance(type, Array) and not isinstance(resolve(fill.type), Array):
+        element = _spread_fill(fill, type.element)
+        return tabulate("i", type.length, lambda _: element)
+    if isinstance(type, Tuple) and is_call(fill, TUPLE) and len(fill.args) == len(type.items):
+        return TUPLE(*map(_spread_fill, fill.args, type.items))
+    return fill
 
 
 def _reassembled(items: list[Term]) -> Term | None:

@@ -14,9 +14,10 @@ from lift.ir.prover import RELATIONS, Comparison, Condition, Junction, negate
 from lift.ir.scalars import INFIX, NEG, NOT
 from lift.ir.sizes import Size
 from lift.ir.terms import Call, Idx, Lam, Lit, Term, Var, Word
-from lift.ir.types import BOOL
+from lift.ir.types import BOOL, Tuple
 from lift.syntax import tree
 from lift.syntax.builder import Builder
+from lift.syntax.inference import resolve
 from lift.syntax.modules import Definition, Scope
 from lift.syntax.settle import WrittenSize
 from lift.syntax.signatures import Signature
@@ -24,7 +25,9 @@ from lift.syntax.values import Closure, Numeral, Value, has_function, names_of
 
 MAX_STEPS = 1_000_000
 MAX_CALLS = 50_000
-_MAX_DEPTH = 4_000
+_MAX_DEPTH = 8_000
+_NESTED_LETS = 32
+"""Deeper than this, a `let` joins the block around it, so a long chain of defs stays flat."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,10 @@ class Elaborator(Builder):
         if self._steps > MAX_STEPS or self._calls > MAX_CALLS or self._depth > _MAX_DEPTH:
             hint = "Each use of a def copies it. Name a value with `let`, or repeat with Iterate."
             raise self.error("with its defs inlined, the program is too large", hint)
-        value = _EVALUATORS[type(node)](self, node, env)
-        self._depth -= 1
+        try:
+            value = _EVALUATORS[type(node)](self, node, env)
+        finally:
+            self._depth -= 1
         if isinstance(value, Term) and (site := env.site(node.span)):
             self.spellings[value] = site
         return value
@@ -206,15 +211,16 @@ class Elaborator(Builder):
     def _let(self, node: tree.LetIn, env: Env) -> Value:
         def build() -> Value:
             inner = env.child()
-            for pattern, bound in zip(node.parts[::2], node.parts[1::2], strict=False):
+            bindings, body = node.run()
+            for pattern, bound in bindings:
                 value = self.evaluate(bound, inner)
                 if has_function(value):
                     # It keeps the names as they are now, whatever later bindings hide.
                     inner = inner.child()
                 self.bind(pattern, value, inner, implicit=False)
-            return self.evaluate(node.parts[-1], inner)
+            return self.evaluate(body, inner)
 
-        return self.block(build)
+        return self.block(build) if self.nesting < _NESTED_LETS else build()
 
     def _choice(self, node: tree.Choice, env: Env) -> Value:
         test, yes, no = node.parts
@@ -231,7 +237,8 @@ class Elaborator(Builder):
 
         def run(args: list[Value], at: Span | None) -> Value:
             held = [self.share(arg, "x") for arg in args]
-            calls = (lambda: self.apply(first, held, at)), (lambda: self.apply(second, held, at))
+            # Each is built again inside its branch, with whatever it computes on the way.
+            calls = (lambda: self.apply(yes(), held, at)), (lambda: self.apply(no(), held, at))
             return self._branch(shared, *calls, span)
 
         return Closure("this choice", first.remaining, run, span)
@@ -244,6 +251,7 @@ class Elaborator(Builder):
         if is_built_in and callee.span.text == "Require" and len(args) == 2:
             site = env.site(node.span)
             condition = self.condition(args[0], env)
+            self.site = env.site(args[0].span) or self.site
             self.require(f"{args[0].span.text} is required", condition, stated=site is not None)
             return self.evaluate(args[1], env)
         function = self.evaluate(callee, env)
@@ -253,7 +261,9 @@ class Elaborator(Builder):
         value, site = self.evaluate(node.parts[0], env), env.site(node.span)
         if len(node.parts) == 1:
             if node.operators == ("-",) and isinstance(value, Numeral):
-                flipped = value.value.copy_negate() if value.is_float else 0 - value.value
+                flipped = (
+                    value.value.copy_negate() if value.is_float or value.value else value.value
+                )
                 return Numeral(flipped, value.is_float, site)
             return self.call(NEG if node.operators == ("-",) else NOT, [value], site)
         if node.operators[0] == ">>":
@@ -298,6 +308,11 @@ class Elaborator(Builder):
 
         return flow(value, 0)
 
+    def _group(self, node: tree.Group, env: Env) -> Value:
+        parts = tuple([self.evaluate(part, env) for part in node.parts])
+        self.site = env.site(node.span) or self.site
+        return self.narrow(parts)
+
     def _array(self, node: tree.ArrayLiteral, env: Env) -> Value:
         site = env.site(node.span)
         if node.parts:
@@ -307,7 +322,10 @@ class Elaborator(Builder):
 
     def _subscript(self, node: tree.Subscript, env: Env) -> Value:
         args = [self.evaluate(part, env) for part in node.parts]
-        if isinstance(args[0], tuple) and not has_function(args[0]):
+        whole = args[0]
+        if isinstance(whole, tuple) or (
+            isinstance(whole, Term) and isinstance(resolve(whole.type), Tuple)
+        ):
             hint = "Take it apart with `let (a, b) = ...`, First or Second."
             raise ProgramError("a tuple can't be indexed", node.span, hint)
         return self.call(INDEX, args, env.site(node.span))
@@ -317,7 +335,7 @@ _EVALUATORS: dict[type, Callable[..., Value]] = {
     tree.Name: Elaborator._name,
     tree.Number: lambda _, node, env: Numeral(node.value, node.is_float, env.site(node.span)),
     tree.String: lambda _, node, env: Word(node.span.text),
-    tree.Group: lambda self, node, env: tuple([self.evaluate(part, env) for part in node.parts]),
+    tree.Group: Elaborator._group,
     tree.ArrayLiteral: Elaborator._array,
     tree.Lambda: Elaborator._lambda,
     tree.LetIn: Elaborator._let,

@@ -30,8 +30,16 @@ class Entry:
 
 
 def input_names(definition: Definition) -> tuple[str, ...]:
-    names = [joined(names_of(p.pattern)) for p in definition.tree.parameters or ()]
-    return tuple(f"_{k + 1}" if name == "_" else name for k, name in enumerate(names))
+    """An input that is a pattern, or `_`, gets a name that no other input has."""
+    patterns = [names_of(parameter.pattern) for parameter in definition.tree.parameters or ()]
+    taken, names = {"_", *patterns}, []
+    for position, pattern in enumerate(patterns, 1):
+        name = f"_{position}" if pattern == "_" else joined(pattern)
+        while name != pattern and name in taken:
+            name += "_"
+        taken.add(name)
+        names.append(name)
+    return tuple(names)
 
 
 def declared_inputs(definition: Definition) -> dict[str, Type | None]:

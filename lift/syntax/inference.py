@@ -64,7 +64,11 @@ class Inference(Typing):
         if isinstance(term, Lam):
             return "its result"
         written = self.spellings.get(term, term.name if isinstance(term, Var) else "this")
-        text = " ".join((written if isinstance(written, str) else written.text).split())
+        if isinstance(written, Span):
+            # Each stage of a pipeline is spelt from its start, and only the end is shown.
+            start = max(written.start, written.end - 8 * _SPELLING_WIDTH)
+            written = written.source.text[start : written.end]
+        text = " ".join(written.split())
         return text if len(text) <= _SPELLING_WIDTH else f"...{text[-_SPELLING_WIDTH:]}"
 
     def describe(self, term: Term) -> str:
@@ -93,12 +97,13 @@ class Inference(Typing):
         return type.items
 
     def scalar(self, term: Term, kinds: frozenset[str]) -> Type:
-        description = self.describe(term)
         if not self.unify(term.type, Unknown(kinds)):
             fix = " Convert it, as in Float32(x)." if kinds == FLOAT else ""
             if isinstance(resolve(term.type), Array):
                 fix = " Use Map to work on each element."
-            raise self.error(f"{self.callee} needs {Unknown(kinds)}", f"{description}.{fix}")
+            raise self.error(
+                f"{self.callee} needs {Unknown(kinds)}", f"{self.describe(term)}.{fix}"
+            )
         return term.type
 
     def same(self, need: str, a: Term, b: Term, types: tuple[Type, Type] | None = None) -> None:

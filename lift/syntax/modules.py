@@ -15,6 +15,7 @@ from lift.ir.patterns import PAD_MODES
 from lift.ir.primitives import BUILT_INS
 from lift.ir.types import SCALARS
 from lift.syntax import tree
+from lift.syntax.comments import tokens
 from lift.syntax.parser import MAX_CHARACTERS, parse
 from lift.syntax.tree import Name
 
@@ -56,8 +57,12 @@ class Scope:
         if name.text in self.module.definitions:
             hint = "A def sees only the defs above it; there is no recursion."
             return ProgramError(f"{name.text} is not defined yet", name.span, hint)
-        known = [*local, *self.module.visible(), *_prelude_names(), *BUILT_INS, *FORMS]
-        return ProgramError(f"unknown name {name.text}", name.span, suggest(name.text, known))
+        known = [*local, *self.module.visible(), *built_in_names()]
+        if name.text == "_":
+            return ProgramError("_ binds nothing, so it has no value", name.span, "Give it a name.")
+        hint = suggest(name.text, (other for other in known if other != name.text))
+        hint = hint or "A name is a parameter, a `let`, a def above it or a built-in."
+        return ProgramError(f"unknown name {name.text}", name.span, hint)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +135,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     spellings = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(name.lower(), spellings, n=1)
     return f"Did you mean {spellings[close[0]]}?" if close else ""
+
+
+def built_in_names() -> list[str]:
+    return [*_prelude_names(), *BUILT_INS, *FORMS]
 
 
 def may_be_free(name: str) -> bool:
@@ -205,8 +214,10 @@ class _Loader:
             if isinstance(declaration, tree.RuleDef):
                 module.rules.append((declaration, scope))
             elif module.definitions.get(declaration.name.text):
+                first = module.definitions[declaration.name.text].tree
+                hint = f"The first is on line {first.span.line}. Rename one of them."
                 raise ProgramError(
-                    f"{declaration.name.text} is defined twice", declaration.name.span
+                    f"{first.name.text} is defined twice", declaration.name.span, hint
                 )
             else:
                 module.definitions[declaration.name.text] = Definition(declaration, scope)
@@ -235,8 +246,9 @@ def _check_definition(definition: Definition) -> None:
     local = [*definition.parameter_names(), *definition.size_names()]
     for name in definition.uses():
         if not definition.scope.knows(name):
-            written = re.findall(r"\w+", definition.tree.span.source.text[: name.span.start])
-            raise definition.scope.unknown(name, [*local, *set(written[-200:]) - {name.text}])
+            before = name.span.source.text[definition.tree.span.start : name.span.start]
+            written = [word for word in tokens(before)[-1000:] if word.isidentifier()]
+            raise definition.scope.unknown(name, [*local, *written])
     types = [parameter.type for parameter in definition.tree.parameters or ()]
     pending = [type for type in (*types, definition.tree.result) if type]
     while pending:
@@ -263,10 +275,10 @@ def _check_rule(rule: tree.RuleDef, scope: Scope) -> None:
 
 @cache
 def _equivalent(a: Definition, b: Definition) -> bool:
-    """Whether two defs have the same text, and so have the defs that they use."""
+    """Whether two defs have the same words, and so have the defs that they use."""
     if a is b:
         return True
-    if a.tree.span.text.split() != b.tree.span.text.split():
+    if tokens(a.tree.span.text) != tokens(b.tree.span.text):
         return False
     pairs = [(a.scope.find(x), b.scope.find(y)) for x, y in zip(a.uses(), b.uses(), strict=False)]
     return all(x is y or (x and y and _equivalent(x, y)) for x, y in pairs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import threading
 import warnings
+from collections import deque
 from decimal import Decimal
 from functools import cache
 from typing import Any, TypeVar
@@ -15,24 +16,37 @@ from lark import Token
 from lift.ir.errors import LiftWarning, ProgramError, Source, Span
 from lift.ir.prover import RELATIONS
 from lift.syntax import tree
+from lift.syntax.comments import KEYWORDS, floor_divisions
 from lift.syntax.tree import Node
 
 MAX_CHARACTERS = 2_000_000
 MAX_NESTING = 256
 _MAX_DIGITS = 400
 
-_FLOOR_DIVISION = re.compile(r"//[ \t]*\(?(\w+)[ \t]*(?:$|[)\],+*%]|- |>>|in\b|then\b|else\b)")
 _DIVISION_HINT = "`//` starts a comment. To divide, write `/`, which floors on integers."
 _TOKEN_HINTS = {
     "#": "A comment starts with `//`.",
     ";": "Nothing ends a statement: write `let x = ... in ...`.",
     "^": "Use Pow(x, y), or BitXor(x, y).",
-    "*": "If this is a power, use Pow(x, y).",
     "@": "Use MatMul(A, B) or Dot(xs, ys).",
     "&": "Use `&&`, or BitAnd(x, y).",
     "|": "Use `||`, or BitOr(x, y).",
     "=": "To compare, write `==`. A function is written `x => ...`.",
-    ":": "A def's parameters may have types; a lambda's and a let's may not.",
+    ":": "A def's parameters may have types; a lambda's and a let's may not. "
+    "For a slice, use Take and Drop.",
+    ".": "There are no methods or fields: write `xs >> Sum`, or First(pair).",
+    "?": "Write `if c then a else b`.",
+    "{": "Group with parentheses.",
+    "'": "A string is in double quotes.",
+    "=>": "Before `=>` comes a name, or names in parentheses.",
+    "and": "Use `&&`.",
+    "or": "Use `||`.",
+}
+_PAIR_HINTS = {
+    "**": "For a power, use Pow(x, y).",
+    "->": "A function is written `x => ...`, and a result's type `def f(x): T = ...`.",
+    "<<": "Use ShiftLeft(x, k).",
+    "/*": "A comment starts with `//`.",
 }
 _EXPECTATIONS = {"RPAR": ")", "RSQB": "]", "IN": "in", "THEN": "then", "ELSE": "else", "EQUAL": "="}
 
@@ -45,7 +59,6 @@ class _Builder(lark.Transformer[Token, Any]):
     def __init__(self) -> None:
         super().__init__()
         self.source = Source("", "")
-        self.comments: list[Token] = []
 
     def span(self, items: list[Any]) -> Span:
         present = [item for item in items if item is not None]
@@ -122,7 +135,7 @@ class _Builder(lark.Transformer[Token, Any]):
         if not isinstance(body, tree.LetIn):
             return self.node(tree.LetIn, items)
         first = self.node(tree.LetIn, items[:-1])
-        return tree.LetIn(self.span(items), first.parts + body.parts, max(first.depth, body.depth))
+        return tree.LetIn(self.span(items), (*first.parts, body), max(first.depth, body.depth))
 
     def choice(self, items: list[Any]) -> Node:
         return self.node(tree.Choice, items)
@@ -164,9 +177,9 @@ class _Builder(lark.Transformer[Token, Any]):
 
 
 def _check_patterns(patterns: list[Node]) -> None:
-    pending, seen = list(patterns), set()
+    pending, seen = deque(patterns), set()
     while pending:
-        pattern = pending.pop(0)
+        pattern = pending.popleft()
         if not isinstance(pattern, tree.Name | tree.Group):
             raise ProgramError("a parameter is a name or a tuple of names", pattern.span)
         pending += pattern.parts
@@ -182,9 +195,9 @@ _lock = threading.Lock()
 
 @cache
 def _parser() -> lark.Lark:
-    callbacks = {"COMMENT": _builder.comments.append}
-    options = {"parser": "lalr", "lexer": "basic", "lexer_callbacks": callbacks}
-    return lark.Lark.open("grammar.lark", __file__, transformer=_builder, **options)
+    return lark.Lark.open(
+        "grammar.lark", __file__, parser="lalr", lexer="basic", transformer=_builder
+    )
 
 
 def parse(source: Source) -> tree.File:
@@ -193,38 +206,21 @@ def parse(source: Source) -> tree.File:
         raise ProgramError(message, hint="Pass large tables as inputs.")
     with _lock:
         _builder.source = source
-        _builder.comments.clear()
         try:
             file: Any = _parser().parse(source.text)
         except lark.UnexpectedInput as error:
-            raise _explain(source, error, _divisions(source, _builder.comments)) from None
-        divisions = _divisions(source, _builder.comments)
-    for span in divisions:
+            raise _explain(source, error) from None
+    for span in floor_divisions(source):
         warnings.warn(f"{span}: {_DIVISION_HINT}\n{span.excerpt()}", LiftWarning, stacklevel=2)
     assert isinstance(file, tree.File)
     return file
 
 
-def _divisions(source: Source, comments: list[Token]) -> list[Span]:
-    """The comments that read like Python's floor division, as `N // 2` does."""
-    spans = []
-    for comment in comments:
-        start = comment.start_pos or 0
-        before = source.text[source.text.rfind("\n", 0, start) + 1 : start].rstrip()
-        divisor = _FLOOR_DIVISION.match(comment)
-        if divisor and re.fullmatch(r"[\w)\]]", before[-1:]):
-            named = re.compile(rf"\b{divisor[1]}\b").search(source.text, 0, start)
-            if divisor[1].isdigit() or named:
-                spans.append(Span(source, start, start + 2))
-    return spans
-
-
-def _explain(source: Source, error: lark.UnexpectedInput, divisions: list[Span]) -> ProgramError:
-    if divisions:
-        return ProgramError(
-            "this comment hides the rest of its line", divisions[-1], _DIVISION_HINT
-        )
+def _explain(source: Source, error: lark.UnexpectedInput) -> ProgramError:
     start = error.pos_in_stream or 0
+    at_end = isinstance(error, lark.UnexpectedToken) and error.token.type == "$END"
+    if hiding := [span for span in floor_divisions(source) if at_end or span.start < start]:
+        return ProgramError("this comment hides the rest of its line", hiding[-1], _DIVISION_HINT)
     if not isinstance(error, lark.UnexpectedToken):
         character = source.text[start]
         message = f"unexpected character {character!r}"
@@ -240,10 +236,14 @@ def _explain(source: Source, error: lark.UnexpectedInput, divisions: list[Span])
     elif "NAME" in accepted and not wanted:
         wanted = "a name"
     hint = f"Expected {wanted} here." if wanted else ""
-    if token.type == "$END":
+    if at_end:
         end = token.end_pos or 0
         return ProgramError("the program ends too soon", Span(source, end, end), hint)
     if token.type in ("DEF", "RULE", "_IMPORT") and not wanted:
         hint = "A file is imports, then either defs and rules or one bare expression."
+    elif token in KEYWORDS and "NAME" in accepted and "NUMBER" not in accepted:
+        hint = f"`{token}` is a keyword, so it can't be a name."
     span = Span(source, start, start + len(token))
-    return ProgramError(f"unexpected `{token}`", span, _TOKEN_HINTS.get(token, hint))
+    pair = source.text[max(0, start - 1) : start + 1]
+    hint = _PAIR_HINTS.get(pair) or _TOKEN_HINTS.get(token, hint)
+    return ProgramError(f"unexpected `{token}`", span, hint)

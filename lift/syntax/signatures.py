@@ -52,7 +52,10 @@ class Signature:
         if isinstance(node, tree.Name):
             return SCALARS[node.text]
         if isinstance(node, tree.ArrayType):
-            return Array(self._evaluate_size(node.parts[0]), self.declared(node.parts[1]))
+            length = self._evaluate_size(node.parts[0])
+            if length.interval[1] < 0:
+                raise ProgramError("a length can't be negative", node.parts[0].span)
+            return Array(length, self.declared(node.parts[1]))
         return Tuple(tuple(map(self.declared, node.parts)))
 
     def match_arguments(self, args: Sequence[Value]) -> None:

@@ -54,7 +54,16 @@ class Lambda(Node):
 
 
 class LetIn(Node):
-    """Each pattern and its value, then the body."""
+    """The pattern, its value and the body. A run of lets counts as one level of nesting."""
+
+    def run(self) -> tuple[list[tuple[Node, Node]], Node]:
+        """The patterns and values of this let and those that directly follow, then the body."""
+        bindings: list[tuple[Node, Node]] = []
+        body: Node = self
+        while isinstance(body, LetIn):
+            pattern, value, body = body.parts
+            bindings.append((pattern, value))
+        return bindings, body
 
 
 class Choice(Node):
@@ -125,10 +134,12 @@ def free_names(node: Node, bound: frozenset[str] = frozenset()) -> Iterator[Name
         params = [name.text for part in node.parts[:-1] for name in bound_names(part)]
         yield from free_names(node.parts[-1], bound.union(params))
     elif isinstance(node, LetIn):
+        bindings, body = node.run()
         local: set[str] = set()
-        for position in [*range(1, len(node.parts), 2), len(node.parts) - 1]:
-            yield from (n for n in free_names(node.parts[position], bound) if n.text not in local)
-            local.update(name.text for name in bound_names(node.parts[position - 1]))
+        for pattern, value in bindings:
+            yield from (name for name in free_names(value, bound) if name.text not in local)
+            local.update(name.text for name in bound_names(pattern))
+        yield from (name for name in free_names(body, bound) if name.text not in local)
     else:
         for part in node.parts:
             yield from free_names(part, bound)

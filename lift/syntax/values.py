@@ -9,6 +9,7 @@ from typing import Any, Union
 
 from lift.ir.errors import Span
 from lift.ir.terms import Term
+from lift.ir.types import Tuple, shape_of
 from lift.syntax import tree
 
 
@@ -47,6 +48,14 @@ def has_function(value: Value) -> bool:
     return isinstance(value, Closure) or (
         isinstance(value, tuple) and any(map(has_function, value))
     )
+
+
+def width(value: Value) -> int:
+    """The number of parts in a value, through all of its nested tuples."""
+    if isinstance(value, tuple):
+        return sum(map(width, value))
+    inner = shape_of(value.type)[1] if isinstance(value, Term) else None
+    return inner.width if isinstance(inner, Tuple) else 1
 
 
 def names_of(pattern: tree.Node) -> Any:
