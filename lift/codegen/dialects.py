@@ -85,10 +85,15 @@ class OpenCL(Dialect):
         return lines
 
     def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
-        # Without this attribute, LLVM splits the widest vectors in two on some processors.
-        wide = f"__attribute__((min_vector_width({vector_bits})))\n" if vector_bits > 256 else ""
-        worker = "  const long worker = get_global_id(0);\n" if "worker" in body else ""
-        return f"{wide}kernel void {name}({_parameters(params)}) {{\n{worker}{body}\n}}"
+        # In a kernel's own loops PoCL 7 puts barriers, and then loses branches that are inside
+        # them. It leaves other functions alone. Without min_vector_width, LLVM splits the widest
+        # vectors in two on some processors.
+        wide = f", min_vector_width({vector_bits})" if vector_bits > 256 else ""
+        args = ", ".join(["get_global_id(0)", *(param.split()[-1].lstrip("*") for param in params)])
+        return (
+            f"__attribute__((noinline{wide}))\n{_worker(f'{name}_worker', params, body)}\n\n"
+            f"kernel void {name}({_parameters(params)}) {{\n  {name}_worker({args});\n}}"
+        )
 
     def launcher(self, kernels: Sequence[tuple[str, Sequence[int], int]], cores: int) -> list[str]:
         return []
@@ -134,7 +139,7 @@ class C(Dialect):
         return lines
 
     def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
-        return f"static void {name}({_parameters(['long worker', *params])}) {{\n{body}\n}}"
+        return _worker(name, params, body)
 
     def launcher(self, kernels: Sequence[tuple[str, Sequence[int], int]], cores: int) -> list[str]:
         lines = ["void lift_run(void **memory) {"]
@@ -170,6 +175,10 @@ class C(Dialect):
 
     def convert(self, type: str, value: str) -> str:
         return f"__builtin_convertvector({value}, {type})"
+
+
+def _worker(name: str, params: Sequence[str], body: str) -> str:
+    return f"static void {name}({_parameters(['long worker', *params])}) {{\n{body}\n}}"
 
 
 def _parameters(params: Sequence[str]) -> str:

@@ -19,7 +19,7 @@ from lift.codegen.updates import continues, is_elementwise
 from lift.codegen.views import View
 from lift.ir import patterns as p
 from lift.ir.bounds import check_indices
-from lift.ir.nests import Layout, Nest, check_loops, lay_out, loop_of, peel
+from lift.ir.nests import Layout, Nest, check_loops, lay_out, loop_of, peel, wrap
 from lift.ir.primitives import (
     ARRAY,
     FIELD,
@@ -28,6 +28,7 @@ from lift.ir.primitives import (
     INDEX,
     TUPLE,
     Primitive,
+    element,
     is_call,
     literal_value,
 )
@@ -394,6 +395,13 @@ class _Lowering(Access):
                 self._indices[loop.index], destination = index, self._at(destination, index)
             self.write(nest.body, destination)
 
+    def _write_fold(self, term: Call, destination: Value) -> None:
+        """An array of accumulators is read by the loops that set it, so it can be in registers."""
+        start, state = Nest.of(term.args[1]), Var("acc", term.type)
+        self.values[state] = self._fold(term, "acc")
+        loops = () if start.layouts else start.loops
+        self.write(wrap(loops, element(state, *(size(loop.index) for loop in loops))), destination)
+
     def _write_map(self, term: Call, destination: Value) -> None:
         elements = self.value(term.args[1])
         with self.loop("i", p.length_of(term)) as i:
@@ -468,6 +476,7 @@ _WRITERS: dict[Primitive, Callable[[_Lowering, Call, Value], Any]] = {
     p.PAD: _Lowering._write_padded,
     p.SCAN: lambda self, term, to: self._reduce(term, "acc", to),
     IF: lambda self, term, to: self._branch(self.value(term.args[0]), term, to),
+    **dict.fromkeys(p.FOLDS, _Lowering._write_fold),
     **dict.fromkeys((TUPLE, p.ZIP, ARRAY), _Lowering._write_parts),
     **dict.fromkeys(p.STORES, lambda self, term, to: self.write(term.args[-1], to)),
 }

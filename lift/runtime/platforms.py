@@ -6,14 +6,14 @@ import ctypes
 import functools
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lift.ir.errors import DeviceError
 from lift.runtime.driver import installed_library
+from lift.runtime.environment import environment
 from lift.runtime.host import host_machine
 from lift.runtime.pocl_cache import pocl_cache
 
@@ -92,7 +92,9 @@ def open_context(listing: Listing) -> cl.Context:
 @functools.cache
 def _devices() -> dict[Listing, cl.Device]:
     os.register_at_fork(after_in_child=_note_fork)
-    with _environment(_driver_settings()):
+    # PoCL reads this at each build. See `OpenCL.kernel` for what it would otherwise get wrong.
+    os.environ.setdefault("POCL_FORCE_PARALLEL_OUTER_LOOP", "0")
+    with environment(_driver_settings()):
         import pyopencl as cl
 
         # pyopencl's caches hold pickles. It has read its setting already if the user imported it.
@@ -128,24 +130,16 @@ def _driver_settings() -> dict[str, str]:
     # Old and new PoCLs read different names, and neither knows of a container's quota.
     threads = next(filter(None, map(os.environ.get, _THREAD_LIMITS)), str(host_machine().cores))
     settings |= dict.fromkeys(_THREAD_LIMITS, threads)
+    # After a pause, Linux often wakes all of PoCL's threads on one core. PoCL pins thread k to
+    # processor k, which is right only if there is a thread for each, and all are ours to use.
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+    if threads == str(os.cpu_count()) == str(len(allowed)):
+        settings["POCL_AFFINITY"] = os.environ.get("POCL_AFFINITY", "1")
     if library := installed_library():
         # This adds to the loader's drivers, whereas OCL_ICD_VENDORS would hide the system's.
         libraries = (str(library), os.environ.get("OCL_ICD_FILENAMES"))
         settings["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, libraries))
     return settings
-
-
-@contextmanager
-def _environment(settings: dict[str, str]) -> Iterator[None]:
-    """Drivers read their settings as they start; the user's child processes should not get them."""
-    replaced = {name: os.environ[name] for name in settings if name in os.environ}
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name in settings:
-            del os.environ[name]
-        os.environ.update(replaced)
 
 
 @functools.cache

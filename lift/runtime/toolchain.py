@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from lift.ir.errors import DeviceError
 from lift.ir.machine import Machine
 from lift.runtime.cache import disk_cache, scratch_folder
+from lift.runtime.environment import environment
 from lift.runtime.host import host_machine, processor_identity
 
 _FIX = "Install a C compiler (gcc or clang), or set CC to one."
@@ -33,6 +34,8 @@ void trial(int *x) {
 }
 """
 _OMP_PAUSE_HARD = 2
+# By default a waiting thread spins for milliseconds, and starves one that shares its core.
+_WAITING = {"GOMP_SPINCOUNT": "2000"}
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,8 @@ def _load(code: bytes) -> ctypes.CDLL:
     try:
         path = folder / "kernels.so"
         path.write_bytes(code)
-        return ctypes.CDLL(str(path))
+        with environment({} if os.environ.keys() & {*_WAITING, "OMP_WAIT_POLICY"} else _WAITING):
+            return ctypes.CDLL(str(path))
     except OSError as error:
         raise DeviceError(f"the compiled program can't be loaded: {error}") from error
     finally:
