@@ -1,0 +1,30 @@
+"""What the tests of generated code share: the targets, and a way to run source on one."""
+
+from pathlib import Path
+
+import numpy as np
+
+import lift
+from lift.ir.machine import Machine
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+TARGETS = ("opencl", "c")
+STRATEGIES = (None, "none")
+
+TINY = Machine(cores=3, vector_bytes=16, registers=8, l1_bytes=64, l2_bytes=512, grain=8)
+"""Small enough to force tiles, tails, blocks and parallel loops at small sizes."""
+AVX2 = Machine(cores=2, vector_bytes=32, registers=16, l1_bytes=32 << 10, l2_bytes=512 << 10)
+AVX512 = Machine(cores=2, vector_bytes=64, registers=32, l1_bytes=48 << 10, l2_bytes=1 << 20)
+
+
+def run(source, *inputs, **options):
+    return lift.parse(source).compile(*inputs, **options)(*inputs)
+
+
+def rules_of(compiled):
+    return [step.rule for step in compiled.derivation]
+
+
+def whole_numbers(*shape, seed=0, dtype=np.float32):
+    """Small enough that float sums of their products are exact, in any order."""
+    return np.random.default_rng([seed, *shape]).integers(-4, 5, shape).astype(dtype)
