@@ -6,6 +6,7 @@ from lift.ir.patterns import length_of
 from lift.ir.primitives import IF, IN_RANGE, INDEX, index_variable, is_call
 from lift.ir.prover import Condition, in_range, prove
 from lift.ir.scalars import implied
+from lift.ir.sizes import Size, size
 from lift.ir.terms import Call, Idx, Let, Term, let, with_children
 
 
@@ -24,8 +25,14 @@ def check_indices(term: Term, facts: tuple[Condition, ...] = ()) -> Term:
     xs, index = term.args
     checks, xs = (xs.bindings, xs.body) if isinstance(xs, Let) else ((), xs)
     length = length_of(xs)
-    if isinstance(index, Idx) and prove(in_range(index.size, length), facts):
+    if isinstance(index, Idx) and _is_safe(index.size, length, facts):
         return let(checks, INDEX(xs, index))
     position = index_variable("position", length)
     check = IN_RANGE(Idx(length), index, span=term.span)
     return let([*checks, (position, check)], INDEX(xs, position.use))
+
+
+def _is_safe(index: Size, length: Size, facts: tuple[Condition, ...]) -> bool:
+    """An index of an empty range has no value, so code that uses one never runs."""
+    is_dead = any(symbol.extent == size(0) for symbol in index.symbols)
+    return is_dead or prove(in_range(index, length), facts)
