@@ -37,7 +37,9 @@ from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Call, Function, Idx, Lam, Let, Lit, Term, Var, size_of, unlet
 from lift.ir.types import (
     BOOL,
+    FLOAT16,
     FLOAT32,
+    FLOAT64,
     INT,
     INT64,
     Array,
@@ -224,9 +226,10 @@ class _Lowering(Access):
         args, type = [self.value(arg) for arg in term.args], term.type
         if term.op not in CASTS.values():
             return self.op(term.op.name, args, type.computed)
-        result = self.cast(args[0], type.computed)
         if type == type.computed:
-            return result
+            return self.cast(args[0], type)
+        twice = (args[0].type, type) == (FLOAT64, FLOAT16)
+        result = self.op("shorten", args, FLOAT32) if twice else self.cast(args[0], FLOAT32)
         return self.op("decode", [self.op("encode", [result], stored_as(type))], FLOAT32)
 
     def _view(self, term: Call, name: str) -> Value:

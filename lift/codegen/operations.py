@@ -46,6 +46,12 @@ _INTEGER = {
     ),
 }
 _FLOAT = {
+    # Rounding to odd, after which a second rounding to a narrower float is as good as one.
+    "shorten": (
+        "union {{ float value; uint bits; }} x = {{(float)a}};\n"
+        "if (a < x.value || a > x.value) x.bits = (x.bits - ((a < x.value) == (a > 0))) | 1;\n"
+        "return x.value;"
+    ),
     "remainder": (
         "{T} r = {fmod}(a, b);\n"
         "return r == 0 ? {copysign}(({T})0, b) : (r < 0) != (b < 0) ? r + b : r;"

@@ -145,6 +145,13 @@ def test_narrow_floats_convert_exactly(name, dtype, target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+def test_float64_is_rounded_once_to_float16(target):
+    values = np.array([1 + 2**-11 + 2**-40, -1 - 2**-11 - 2**-40, 1 + 3 * 2**-11 - 2**-40, 1e-300])
+    result = run("xs >> Map(Float16)", values, target=target)
+    np.testing.assert_array_equal(result, values.astype(np.float16))
+
+
+@pytest.mark.parametrize("target", TARGETS)
 def test_a_sum_of_narrow_floats_is_rounded_once(target):
     assert run("Sum(xs)", np.ones(4096, np.float16), target=target) == 4096
 
