@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from lift.ir.errors import Span
 from lift.ir.prover import Condition
-from lift.ir.sizes import NATURAL, UNBOUNDED, Interval, Size, Symbol, size
+from lift.ir.sizes import NATURAL, UNBOUNDED, Interval, Size, Symbol, recombine, size
 from lift.ir.types import INT, Type
 
 if TYPE_CHECKING:
@@ -273,7 +273,7 @@ def substitute(term: Term, values: Mapping[Var, Term]) -> Term:
         if isinstance(term, Var):
             return terms[term]
         if isinstance(term, Idx):
-            return Idx(term.size.substitute(sizes))
+            return Idx(recombine(term.size.substitute(sizes)))
         if isinstance(term, Lam):
             return Lam(tuple(map(bind, term.params)), visit(term.body))
         if isinstance(term, Let):

@@ -112,6 +112,12 @@ CASES: list[Case] = [
     ("register-tile", {}, "Generate(3, i => Abs(Fold(4, 1, (a, k) => A[i][k] - a)))",
      "let tile = Fold(4, Generate(3, i_start => 1), "
      "(acc, k) => Generate(3, i => A[i][k] - acc[i])) in Generate(3, i_end => Abs(tile[i_end]))"),
+    ("fold-elements", {}, "Fold(3, v, (a, k) => Generate(4, j => A[k][j] - a[j]))",
+     "Generate(4, j => Fold(3, v[j], (acc, k) => A[k][j] - acc))"),
+    ("transpose-tile", {"array": "A"}, "Generate(2, i => GenerateVec(2, j => A[j][i] + i))",
+     "let block = GenerateUnroll(2, row => GenerateVec(2, lane => A[row][lane])) in "
+     "let block2 = GenerateUnroll(2, row2 => GenerateVec(2, lane2 => block[lane2][row2])) in "
+     "GenerateUnroll(2, i => GenerateVec(2, j => block2[i][j] + i))"),
     ("to-global", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toGlobal"),
     ("to-local", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toLocal"),
     ("to-private", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toPrivate"),
@@ -175,6 +181,8 @@ REFUSALS: list[Case] = [
     ("pack", {"array": "xs"}, "Generate(12, i => xs[ys[i] % 12])", "no read of xs"),
     ("pack", {"array": "xs"}, "Generate(13, i => if i < 12 then xs[i] else 0)", "no read of xs"),
     ("pack", {"array": "xs", "memory": "tape"}, LOOP, "private or global"),
+    ("fold-elements", {}, "Fold(3, v, (a, k) => Generate(4, j => a[3 - j]))", "nothing matches"),
+    ("transpose-tile", {"array": "v"}, "Generate(4, i => GenerateVec(4, j => v[j]))", "no read"),
     ("vectorise", {}, LOOP, "its length is 12"),
     ("vectorise", {}, "Generate(4, i => xs[v[i]])", "must be checked as it runs"),
     ("vectorise", {}, "Generate(2, i => A[i])", "its elements are arrays"),

@@ -6,14 +6,15 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from lift.ir.nests import Nest
+from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE
 from lift.ir.primitives import ARRAY, is_call
-from lift.ir.terms import Call, Lam, Let, Term, Var, unlet
-from lift.ir.types import byte_size
+from lift.ir.terms import Call, Lam, Let, Term, Var, unlet, walk
+from lift.ir.types import byte_size, has_array
 from lift.rewrites.bindings import is_view
 from lift.rewrites.cpu.work import Read, arithmetic, bytes_read, reads, trip_count
 from lift.rewrites.derivation import Derivation, Site
+from lift.rewrites.rules.folds import is_elementwise_fold
 from lift.rewrites.strategy import Strategy
 
 _ROUNDS = 12
@@ -25,6 +26,8 @@ _EXPANSION = 4
 """A cheap array that is this many times the size of its inputs is never stored."""
 _MAX_STORED_BYTES = 64 << 20
 """The most to store only so that a loop nest can be tiled."""
+_REGISTER_BYTES = 32
+"""A fold's state of up to this size is as quick whole as in separate folds."""
 
 
 def _arrange(derivation: Derivation) -> Derivation:
@@ -34,6 +37,12 @@ def _arrange(derivation: Derivation) -> Derivation:
             derivation = derivation.apply("fuse", Site(), {"arrays": arrays}, reason)
             continue
         bindings, result = unlet(derivation.function.body)
+        if folds := [(var.name, name) for var, value in bindings for name in _to_turn(value)]:
+            for stage, loop in folds:
+                reason = "each element's fold can then be tiled, and run in parallel"
+                derivation = derivation.apply("fold-elements", Site(stage, loop), {}, reason)
+            derivation = derivation.apply("index-form", Site(), {})
+            continue
         sites = [
             (var.name, _to_distribute(value, var not in result.free)) for var, value in bindings
         ]
@@ -115,6 +124,17 @@ def _reuses(body: Term, index: Var) -> bool:
         and any(is_call(loop, FOLD) for loop in read.loops)
         for read in reads(body)
     )
+
+
+def _to_turn(stage: Term) -> list[str]:
+    """The outermost fold of a stage over a large array, if its steps share nothing that is dear."""
+    for node in filter(is_elementwise_fold, walk(stage)):
+        loop, step = loop_of(node)
+        shared = [value for _, value in unlet(step)[0]]
+        is_cheap = sum(map(arithmetic, shared)) <= 1 and not any(has_array(v.type) for v in shared)
+        if is_cheap and byte_size(node.type) > _REGISTER_BYTES:
+            return [loop.name]
+    return []
 
 
 def _to_distribute(stage: Term, has_readers: bool) -> list[str]:

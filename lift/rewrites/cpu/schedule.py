@@ -11,15 +11,11 @@ from lift.ir.terms import Call, walk
 from lift.ir.types import has_array
 from lift.rewrites.bindings import is_read
 from lift.rewrites.cpu.cursor import Cursor, label
+from lift.rewrites.cpu.elementwise import tile_elements
+from lift.rewrites.cpu.moves import TASKS_PER_CORE, Part, longest_sum, parallelise, settle_folds
 from lift.rewrites.cpu.ranges import collapse, straighten
-from lift.rewrites.cpu.tiles import Costs
-from lift.rewrites.cpu.tiling import (
-    TASKS_PER_CORE,
-    longest_sum,
-    parallelise,
-    settle_folds,
-    tile_nest,
-)
+from lift.rewrites.cpu.tiles import SHORT_FOLD, Costs
+from lift.rewrites.cpu.tiling import tile_folds
 from lift.rewrites.cpu.work import arithmetic, reads, trip_count
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.rules.folds import regroupable
@@ -70,25 +66,28 @@ def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:
     cursor.settled.update(loop.name for loop in nest.loops)
     if is_plain and at_top:
         cycles = arithmetic(root) + sum(read.trips for read in reads(root))
-        parallelise(cursor, [(loop.name, loop.extent) for loop in nest.loops], cycles / 4)
+        parallelise(cursor, [Part.of(loop) for loop in nest.loops], cycles / 4)
 
 
 def _schedule_scalars(cursor: Cursor, nest: Nest, at_top: bool) -> None:
     costs = Costs(nest.loops, nest.body, cursor.machine, cursor.constants if at_top else set())
     tile = costs.best(cursor.exact, cursor.settled)
-    outer = [(loop.name, loop.extent) for loop in nest.loops]
-    cursor.settled.update(name for name, _ in outer)
-    can_split = "split" not in cursor.omitted
-    if can_split and any(loop.index is tile.along for loop in nest.loops):
-        tile_nest(cursor, nest, costs, tile, at_top)
-        return
-    if can_split and tile.down and tile.along:
-        reason = f"{tile.rows} folds at a time share what they read"
-        rows = cursor.split(tile.down.name, tile.rows, "tile", reason)
-        outer[-1] = rows, math.ceil(tile.down.extent / tile.rows)
-        cursor.settled.add(rows)
-        _split_accumulator(cursor, tile.along.name, tile.lanes * tile.vectors)
-        cursor.do("distribute", tile.down.name, "their accumulators then form one tile")
+    outer = [Part.of(loop) for loop in nest.loops]
+    cursor.settled.update(part.name for part in outer)
+    across_loop = any(part.index is tile.along for part in outer)
+    if "split" not in cursor.omitted:
+        if across_loop and costs.tiles:
+            tile_folds(cursor, nest, costs, tile, at_top)
+            return
+        if across_loop or costs.depth <= SHORT_FOLD:
+            tile_elements(cursor, nest, costs, tile, at_top)
+            return
+        if tile.down and tile.along:
+            reason = f"{tile.rows} folds at a time share what they read"
+            outer[-1], _ = outer[-1].split(cursor, tile.rows, "tile", reason)
+            cursor.settled.add(outer[-1].name)
+            _split_accumulator(cursor, tile.along.name, tile.lanes * tile.vectors)
+            cursor.do("distribute", tile.down.name, "their accumulators then form one tile")
     if at_top:
         parallelise(cursor, outer, tile.cycles)
 

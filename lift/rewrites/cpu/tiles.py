@@ -23,7 +23,10 @@ SHORT_FOLD = 9
 
 _LATENCY = 4
 _VECTOR_LOAD, _BROADCAST, _GATHERED_LANE = 1.5, 0.5, 1.0
-_PACKED_ELEMENT, _SCATTERED_ELEMENT = 1.0, 2.0
+_SCATTERED_ELEMENT = 2.0
+_PACKING = {True: 0.25, False: 0.75, None: 2.0}
+"""For each element: of a read whose lanes are neighbours, one whose lanes aren't, a shared one."""
+_LINE = 16
 _HORIZONTAL = 24
 _TILE_OVERHEAD = 4
 _MAX_ROWS = 8
@@ -43,6 +46,9 @@ class Tile:
     """The loop that is unrolled, `rows` times."""
     rows: int = 1
     packed: tuple[Read, ...] = ()
+    """The reads that fill the lanes, and are worth copying into panels first."""
+    shared: tuple[Read, ...] = ()
+    """The reads that all lanes share, and are worth copying since their steps lie far apart."""
 
 
 class Costs:
@@ -69,7 +75,7 @@ class Costs:
         scalar = max(self.work / 2, self.depth * _LATENCY / 2, sum(r.trips for r in self.reads) / 2)
         candidates = [Tile(self.elements * (scalar + 1)), *self._across_fold(exact, settled)]
         for loop in self.loops:
-            if loop.extent > 1 and vector_obstacle(loop.index, self.body) is None:
+            if loop.extent > 1 and self.can_vectorise(loop.index):
                 candidates += self._across_loop(loop)
         return min(candidates, key=lambda tile: tile.cycles)
 
@@ -78,6 +84,27 @@ class Costs:
         folds = [(loop_of(c)[0].index, trip_count(c)) for c in read.loops if is_call(c, FOLD)]
         counts = [*((loop.index, loop.extent) for loop in self.loops), *folds]
         return math.prod(count for index, count in counts if not read.varies(index))
+
+    def can_vectorise(self, index: Var) -> bool:
+        return vector_obstacle(index, self.body) is None
+
+    def streamed(self, tile: Tile) -> list[Read]:
+        """The reads of which a tile would take a sliver from each of many long rows."""
+        along, width = tile.along, tile.lanes * tile.vectors
+        if tile.packed or not any(v.index is along and v.extent > width for v in self.loops):
+            return []
+        return [r for r in self.hot if along and r.varies(along) and self._jumps(r, 4 * width)]
+
+    def _jumps(self, read: Read, distance: int) -> bool:
+        """Whether each step of a read goes this far, in an array that the cache can't hold."""
+        is_large = byte_size(read.array.type) > self.machine.l2_bytes // 2
+        if not (is_large and read.loops and is_call(read.loops[-1], FOLD)):
+            return False
+        step = loop_of(read.loops[-1])[0].index
+        return read.varies(step) and abs(read.stride(step)) >= distance
+
+    def _distinct(self, read: Read) -> float:
+        return self.elements * read.trips / self.reuse(read)
 
     def can_pack(self, read: Read) -> bool:
         alone = sum(other.array is read.array for other in self.reads) <= 2
@@ -133,13 +160,18 @@ class Costs:
             and self.reuse(read) >= _MIN_REUSE[dense[read]]
             and not (dense[read] and byte_size(read.array.type) <= self.machine.l1_bytes)
         )
+        shared = tuple(
+            read
+            for read in self.hot
+            if packed
+            and read not in dense
+            and self._jumps(read, _LINE)
+            and self.can_pack(read)
+            and self._distinct(read) <= byte_size(read.array.type)
+        )
         packing = sum(
-            self.elements
-            * read.trips
-            / self.reuse(read)
-            * _PACKED_ELEMENT
-            / (4 if dense[read] else 1)
-            for read in packed
+            self._distinct(read) * _PACKING[dense.get(read)]
+            for read in (*packed, *shared)
             if read.array not in self.constants
         )
         is_innermost = all(inner.extent == 1 for inner in self.loops[self.loops.index(loop) + 1 :])
@@ -156,7 +188,7 @@ class Costs:
             )
             ragged *= 1 + sum(read.trips for read in dense if read not in packed)
             cycles = count * (self._step(index, loads, shape) + stores) + packing + ragged
-            yield Tile(cycles, index, *shape, packed)
+            yield Tile(cycles, index, *shape, packed, shared)
 
     def _across_fold(self, exact: bool, settled: Container[str]) -> Iterator[Tile]:
         fold = self.innermost_fold()
@@ -169,7 +201,9 @@ class Costs:
         dense = {r: r.stride(index) == 1 for r in self.reads if r.varies(index)}
         for shape in self._shapes(index, count):
             lanes, vectors, down, rows = shape
-            if 2 * lanes * vectors > count or (down and not (is_outermost and down is self.loops[-1])):
+            if 2 * lanes * vectors > count or (
+                down and not (is_outermost and down is self.loops[-1])
+            ):
                 continue
             loads = {r: _VECTOR_LOAD if dense[r] else lanes * _GATHERED_LANE for r in dense}
             main = self._step(index, loads, shape) * (count // (lanes * vectors)) / count

@@ -9,7 +9,7 @@ from lift.ir import patterns as p
 from lift.ir.errors import RewriteError
 from lift.ir.laws import Accumulation, accumulation, neutral, rounds
 from lift.ir.nests import Loop, Nest, loop_of, wrap
-from lift.ir.primitives import IF, element, index_variable, is_call, literal_value
+from lift.ir.primitives import IF, INDEX, element, index_variable, is_call, literal_value
 from lift.ir.sizes import Size, maximum, size
 from lift.ir.terms import (
     Call,
@@ -22,6 +22,8 @@ from lift.ir.terms import (
     size_of,
     substitute,
     transform,
+    unlet,
+    walk,
 )
 from lift.ir.types import has_array
 from lift.rewrites.rule import Context, positive, rule
@@ -196,3 +198,35 @@ def _copy(loops: Sequence[Loop], body: Term, role: str, context: Context) -> Ter
     new = [replace(v, index=v.index.renamed(context.fresh(f"{v.name}_{role}"))) for v in loops]
     uses = {old.index: loop.index.use for old, loop in zip(loops, new, strict=True)}
     return wrap(new, substitute(body, uses))
+
+
+def is_elementwise_fold(term: Term) -> bool:
+    """Whether a fold's state is an array, each of whose elements depends only on its old self."""
+    function = term.children[-1] if is_call(term, p.FOLD) else None
+    if not isinstance(function, Lam):
+        return False
+    acc, (bindings, step) = function.params[0], unlet(function.body)
+    if not is_call(step, p.GENERATE) or any(acc in value.free for _, value in bindings):
+        return False
+    own = size(loop_of(step)[0].index)
+    reads = [node for node in walk(step) if is_call(node, INDEX) and node.args[0] is acc]
+    at_own = sum(isinstance(read.args[1], Idx) and read.args[1].size == own for read in reads)
+    return at_own == sum(node is acc for node in walk(step))
+
+
+@rule("fold-elements", "loops", is_elementwise_fold)
+def fold_elements(term: Call, context: Context) -> Term:
+    """A fold over an array of accumulators becomes a fold for each: register-tile in reverse.
+
+    Fold(m, zs, (a, k) => Generate(n, i => f(a[i], i, k)))
+    ~> Generate(n, i => Fold(m, zs[i], (a, k) => f(a, i, k)))
+    """
+    function = term.args[2]
+    assert isinstance(function, Lam)
+    (old, k), (bindings, step) = function.params, unlet(function.body)
+    loop, body = loop_of(step)
+    init, acc = term.args[1], Var("acc", body.type)
+    start = init if isinstance(init, Var) else Var(context.fresh("start"), term.type)
+    body = transform(body, lambda t: acc if is_call(t, INDEX) and t.args[0] is old else None)
+    each = p.fold(k, element(start, size(loop.index)), acc, let(bindings, body))
+    return let([(start, init)] if start is not init else [], p.generate(loop.index, each))

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from lift.ir import patterns as p
 from lift.ir.bounds import check_indices
 from lift.ir.errors import RewriteError
-from lift.ir.nests import Loop, loop_of, wrap
+from lift.ir.nests import Loop, Nest, loop_of, wrap
 from lift.ir.primitives import IF, INDEX, element, index_variable, indexed, is_call
-from lift.ir.sizes import minimum, size
+from lift.ir.sizes import Size, minimum, size
 from lift.ir.terms import (
     Call,
     Idx,
@@ -106,3 +106,45 @@ def _copy(read: Term, indices: list[Var], suffix: str, context: Context) -> Term
         values[index] = Idx(minimum(size(own), length.size - 1))
         loops.append(Loop(own))
     return wrap(loops, substitute(read, values))
+
+
+def _is_square_tile(term: Term) -> bool:
+    if not is_call(term, p.GENERATE, p.GENERATE_UNROLL):
+        return False
+    lanes = loop_of(term)[1]
+    return is_call(lanes, p.GENERATE_VEC) and p.length_of(lanes) == p.length_of(term)
+
+
+@rule("transpose-tile", "memory", _is_square_tile)
+def transpose_tile(term: Call, context: Context, array: Any) -> Term:
+    """A square tile reads an array the other way round, as vectors, and transposes it in
+    registers, by interleaving the halves of the block once for each bit of its side.
+
+    Generate(n, i => GenerateVec(n, j => ... xs[j][i] ...))
+    ~> let block = GenerateUnroll(n, j => GenerateVec(n, i => xs[j][i])), shuffled, in
+       GenerateUnroll(n, i => GenerateVec(n, j => ... block[i][j] ...))
+    """
+    nest = Nest.of(term)
+    rows, lanes = nest.loops
+    own, local = {rows.index, lanes.index}, set(binders(term))
+    found = [read for read, _ in _reads(term, array, ()) if read.free & local == own]
+    if not found:
+        raise RewriteError(f"the tile has no read of {array} that its two indices settle")
+    side, key = rows.extent, fingerprint(found[0])
+
+    def square(body: Callable[[Size, Size], Term]) -> tuple[Var, Term]:
+        row, lane = (index_variable(context.fresh(name), side) for name in ("row", "lane"))
+        kinds = Loop(row, p.GENERATE_UNROLL), Loop(lane, p.GENERATE_VEC)
+        block = wrap(kinds, body(size(row), size(lane)))
+        return Var(context.fresh("block"), block.type), block
+
+    def interleaved(i: Size, j: Size) -> Term:
+        half = side // 2
+        return element(blocks[-1][0], i // 2 + j % 2 * half, i % 2 * half + j // 2)
+
+    blocks = [square(lambda j, i: substitute(found[0], {rows.index: Idx(i), lanes.index: Idx(j)}))]
+    for _ in range(side.bit_length() - 1):
+        blocks.append(square(interleaved))
+    read = element(blocks[-1][0], size(rows.index), size(lanes.index))
+    body = transform(nest.body, lambda t: read if t in found and fingerprint(t) == key else None)
+    return let(blocks, wrap([Loop(rows.index, p.GENERATE_UNROLL), lanes], body))
