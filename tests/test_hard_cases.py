@@ -199,5 +199,5 @@ def test_a_guarded_index_is_not_an_error(target):
 
 
 def test_a_result_too_large_for_the_device(target):
-    with pytest.raises(lift.LiftError, match="the result needs .* GiB"):
+    with pytest.raises(lift.LiftError, match=r"the result needs .* GiB"):
         run("xs >> Map(x => xs >> Map(Mul(x)))", np.zeros(1_000_000, np.float32), target=target)

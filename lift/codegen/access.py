@@ -94,6 +94,16 @@ class Access(Emitter):
         return result
 
     def store(self, view: View, value: Expr) -> None:
+        uniform = [guard for guard in view.guards if self.lane not in guard.left.symbols]
+        if not uniform:
+            self._store(view, value)
+            return
+        with self.block() as guarded:
+            others = tuple(guard for guard in view.guards if guard not in uniform)
+            self._store(replace(view, guards=others), value)
+        self.emit(ir.If(self.test(uniform), tuple(guarded)))
+
+    def _store(self, view: View, value: Expr) -> None:
         buffer, guards = view.buffer, list(view.guards)
         if view.scalar != view.scalar.computed:
             value = self.op("encode", [value], buffer.scalar)

@@ -13,7 +13,7 @@ from lift.ir.prover import Comparison
 from lift.ir.sizes import Atom, Operation, Size, Symbol, recombine, size
 from lift.ir.types import BOOL, Scalar
 
-_MAX_DEPTH = 12
+MAX_DEPTH = 12
 """Deeper expressions are cut, for the reader's sake and the C compiler's."""
 
 
@@ -109,7 +109,7 @@ class Emitter:
     def op(self, name: str, args: Sequence[Expr], type: Scalar) -> Expr:
         lanes = max(arg.lanes for arg in args)
         result = Op(name, tuple(widen(arg, lanes) for arg in args), type, lanes)
-        return self.bind(result, "t") if result.depth > _MAX_DEPTH else result
+        return self.bind(result, "t") if result.depth > MAX_DEPTH else result
 
     def cast(self, value: Expr, type: Scalar) -> Expr:
         return value if value.type == type else self.op("cast", [value], type)

@@ -6,7 +6,7 @@ Offsets are `Size`s over loop indices. A value has one lane, or several if it is
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -155,21 +155,24 @@ class Check(Statement):
 N = TypeVar("N", bound=Node)
 
 
-def _parts(node: Any) -> Iterator[tuple[str, Any]]:
-    return ((field.name, getattr(node, field.name)) for field in fields(node))
+def _parts(node: Any) -> list[tuple[str, Any]]:
+    return [(name, getattr(node, name)) for name in node.__match_args__]
 
 
 def contents(nodes: Iterable[Node]) -> Iterator[Node | Buffer | Symbol]:
     """Every node, buffer and index in some statements or expressions, in the order of the code."""
-    for node in nodes:
-        yield node
-        for _, part in _parts(node):
-            if isinstance(part, Buffer | Symbol):
-                yield part
-            elif isinstance(part, Size):
-                yield from sorted(part.symbols, key=lambda symbol: symbol.order)
-            elif isinstance(part, Node | tuple):
-                yield from contents(part if isinstance(part, tuple) else [part])
+    pending: list[Any] = list(nodes)[::-1]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Node):
+            yield item
+            pending += [part for _, part in reversed(_parts(item))]
+        elif isinstance(item, tuple):
+            pending += reversed(item)
+        elif isinstance(item, Size):
+            yield from sorted(item.symbols, key=lambda symbol: symbol.order)
+        elif isinstance(item, Buffer | Symbol):
+            yield item
 
 
 def rewrite(nodes: Iterable[N], change: Callable[[Node], Iterable[Any]]) -> tuple[N, ...]:

@@ -15,6 +15,7 @@ from lift.codegen.kernels import Piece, cut
 from lift.codegen.loops import Buffer
 from lift.codegen.lower import lower
 from lift.codegen.registers import use_registers
+from lift.codegen.tidy import tidy
 from lift.ir.machine import Machine
 from lift.ir.terms import Function
 from lift.ir.types import INT64
@@ -84,7 +85,7 @@ def aligned(count: int) -> int:
 
 def build_module(function: Function, machine: Machine, name: str = "stage") -> Module:
     lowered = lower(function)
-    pieces = cut(use_registers(lowered.body))
+    pieces = cut(tidy(use_registers(lowered.body)))
     nodes = [list(ir.contents(piece.statements)) for piece in pieces]
     checks = tuple(node for each in nodes for node in each if isinstance(node, ir.Check))
     fault = Buffer("fault", INT64, 2) if checks else None

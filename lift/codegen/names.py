@@ -17,7 +17,7 @@ _RESERVED = re.compile(
     "|".join(_WORDS.split())
     + r"|(u?(char|short|int|long)|u?longlong|float|double|half|bool|quad)\d*(x\d+|u)?"
     + r"|\w*_t|(as|cl|convert|get|lift|memory|atomic|stage|setup)[_\d]\w*"
-    + r"|[A-Z][A-Z_]\w*[A-Z_]\w*|[A-Z]{3}\w*"  # Macros, such as NAN and M_PI.
+    + r"|CLK?_\w*|[A-Z][A-Z\d_]+[A-Z][A-Z\d_]*"  # Macros, such as NAN and M_PI.
 )
 
 

@@ -139,7 +139,7 @@ class Operations:
             sign = "-" if result == BOOL else f"({self.type(result)})" if result.bits < 32 else ""
             return dialect.vector(type, [sign + item for item in args])
         if name == "lane":
-            return dialect.lane(a, int(b))
+            return dialect.lane(a if a.isidentifier() else f"({a})", int(b))
         if name == "and":
             return f"({a} && {b})"
         if name == "select" and lanes == 1:

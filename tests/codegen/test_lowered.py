@@ -11,7 +11,7 @@ import lift
 PRODUCT = """
 def product(A: [M][K]Float32, B: [K][N]Float32) =
   GeneratePar((N + 15) / 16, jt =>
-    let panel = Generate(K, k => GenerateVec(16, j => B[k][Min(16 * jt + j, N - 1)])) >> toPrivate in
+    let panel = Generate(K, k => GenerateVec(16, j => B[k][Min(16 * jt + j, N - 1)])) in
     Generate((M + 2) / 3, it =>
       Fold(K, GenerateUnroll(3, _ => GenerateVec(16, _ => 0.0)), (acc, k) =>
         GenerateUnroll(3, i =>
@@ -29,7 +29,7 @@ def test_a_tiled_product(target):
     np.testing.assert_array_equal(compiled(A, B), A @ B)
     np.testing.assert_array_equal(program.interpret(A, B), A @ B)
     assert compiled.derivation == []
-    assert len(re.findall(r"float16 acc\w*;", compiled.source)) == 3, "the tile is in registers"
+    assert len(re.findall(r"float16 acc\w* =", compiled.source)) == 3, "the tile is in registers"
     assert "fault" not in compiled.source, "every index is proved"
 
 
