@@ -14,7 +14,9 @@ _SIDE = 1024
 
 def main() -> None:
     a, b = operands((_SIDE, _SIDE), (_SIDE, _SIDE), terms=_SIDE)
-    devices.opencl_device()  # Finding a device belongs to neither side.
+    # Finding a device belongs to neither side; nor does the start of the driver's compiler, which
+    # takes seconds, once in a process, and would flatter us.
+    devices.opencl_device().build("kernel void start(global int *x) { x[0] = 1; }")
 
     start = time.perf_counter()
     program = lift.load(EXAMPLES / "gemm.lift")
