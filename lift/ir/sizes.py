@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Literal
 
 Interval = tuple[float, float]
@@ -157,8 +157,11 @@ class Size:
         return _sum(parts)
 
     def map_atoms(self, change: Callable[[Atom], Size]) -> Size:
-        products = (math.prod(map(change, monomial), start=size(k)) for monomial, k in self.terms)
-        return _sum(term for product in products for term in product.terms)
+        terms: list[tuple[Monomial, int]] = []
+        for monomial, factor in self.terms:
+            product = reduce(Size.__mul__, map(change, monomial)) if monomial else size(1)
+            terms += [(atoms, k * factor) for atoms, k in product.terms]
+        return _sum(terms)
 
     def substitute(self, values: Mapping[Symbol, Size]) -> Size:
         def change(atom: Atom) -> Size:
@@ -243,7 +246,7 @@ def _floor(value: float, divisor: float) -> float:
 
 
 def _order(monomial: Monomial) -> tuple[object, ...]:
-    return (not monomial, *(atom.order for atom in monomial))
+    return (not monomial, *[atom.order for atom in monomial])
 
 
 def _sum(terms: Iterable[tuple[Monomial, int]]) -> Size:
