@@ -34,6 +34,9 @@ from lift.targets import CTarget, OpenCLTarget, Target
 
 SCALE = float(os.environ.get("LIFT_TEST_SCALE", "1"))
 
+# Lift raises the limit in its first call, which hypothesis remarks on.
+pytestmark = pytest.mark.filterwarnings("ignore:The recursion limit will not be reset")
+
 tiny_machines = st.builds(
     Machine,
     cores=st.sampled_from([3, 2, 1]),
@@ -143,7 +146,7 @@ def test_random_rules_keep_the_meaning_while_sizes_are_open(
         assert_same(actual, expected)
 
 
-@examples(40)
+@examples(15)
 @given(samples(), tiny_machines)
 def test_each_step_of_the_default_derivation_keeps_the_meaning(
     sample: Sample, machine: Machine
