@@ -49,7 +49,7 @@ def sample(seed: int, stages: int, open_sizes: bool = False) -> Sample:
         inputs.new(shape, usual if random.random() < 0.7 else random.choice(SCALAR_TYPES))
     if len(inputs.values) > 2 and random.random() < 0.3:
         inputs.pair()
-    values, lines, results = list(inputs.values), [], []
+    values, lines, results = list(inputs.values), list[str](), list[Value]()
     for k in range(stages):
         scope = Scope(tuple(values), depth=random.choice([1, 2, 2, 3]))
         value = first if first and k == 0 else expressions.anything(scope)

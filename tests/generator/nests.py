@@ -71,7 +71,7 @@ def _contraction(random: Random, new_input: NewInput, type: Scalar) -> Value:
         items = f"Generate({extents[k]}, {k} => {read(kept + k)})"
         return f"({items} >> Reduce(((s, t), x) => (Max(t, x), s + x), {start}) >> Sub)"
 
-    endings = [
+    endings: list[Callable[[], str]] = [
         total,
         total,
         total,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from random import Random
 from typing import Any
 
@@ -51,7 +51,7 @@ def _parameters(rule: Rule, term: Term, random: Random) -> dict[str, Any]:
         names = [loop.name for loop in Nest.of(term).loops]
         return random.sample(names, len(names))
 
-    choices = {
+    choices: dict[str, Callable[[], Any]] = {
         "order": order,
         "outer": lambda: None,
         "name": lambda: random.choice([None, *(var.name for var in binders(term))]),
