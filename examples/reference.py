@@ -1,0 +1,162 @@
+"""What each example computes, in plain NumPy. The tests and the benchmarks both answer to this."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+BINOMIAL = np.array([1, 2, 1]) / 4
+_BELL = np.exp(-(np.arange(-3, 4) ** 2) / (2 * 1.5**2))
+GAUSSIAN = _BELL / _BELL.sum()
+
+
+def truth(name, *inputs):
+    """The result of the example with this name, computed in float64."""
+    wide = (x.astype(np.float64) if x.dtype.kind == "f" else x for x in map(np.asarray, inputs))
+    return globals()[name](*wide)
+
+
+def asum(xs):
+    return abs(xs).sum()
+
+
+def background(old, frame):
+    return 0.999 * old + 0.001 * frame, abs(old - frame).sum(-1)
+
+
+def blackscholes(spots, strikes, years, rate, volatility):
+    cdf = np.vectorize(lambda x: math.erfc(-x / math.sqrt(2)) / 2)
+    spread = volatility * np.sqrt(years)
+    d1 = (np.log(spots / strikes) + (rate + volatility**2 / 2) * years) / spread
+    d2 = d1 - spread
+    discounted = strikes * np.exp(-rate * years)
+    return spots * cdf(d1) - discounted * cdf(d2), discounted * cdf(-d2) - spots * cdf(-d1)
+
+
+def blur(image):
+    return _correlate(np.pad(image, 1, "edge"), np.outer(BINOMIAL, BINOMIAL))
+
+
+def conv(image, filters, bias):
+    windows = sliding_window_view(np.pad(image, ((0, 0), (1, 1), (1, 1))), (3, 3), (1, 2))
+    sums = np.einsum("cyxij,ocij->oyx", windows, filters, optimize=True)
+    return np.maximum(sums + bias[:, None, None], 0)
+
+
+def dense(W, B, X):
+    return np.maximum(W @ X + B, 0)
+
+
+def dot(xs, ys):
+    return xs @ ys
+
+
+def gemm(A, B):
+    return A @ B.T
+
+
+def gemv(alpha, A, x, beta, y):
+    return alpha * (A @ x) + beta * y
+
+
+def gesummv(alpha, A, beta, B, x):
+    return alpha * (A @ x) + beta * (B @ x)
+
+
+def harris(image):
+    sobel, box = np.outer([1, 2, 1], [-1, 0, 1]), np.ones((3, 3))
+    gx, gy = _correlate(image, sobel), _correlate(image, sobel.T)
+    xx, yy, xy = (_correlate(product, box) for product in (gx * gx, gy * gy, gx * gy))
+    return xx * yy - xy * xy - 0.04 * (xx + yy) ** 2
+
+
+def histogram(image):
+    return np.bincount(image.ravel(), minlength=256)
+
+
+def hotspot(t, power, gx, gy, gz, air, rate):
+    across, down = _neighbours(t, axis=1) - 2 * t, _neighbours(t, axis=0) - 2 * t
+    return t + rate * (power + gx * across + gy * down + gz * (air - t))
+
+
+def jacobi2d(grid, steps):
+    return _jacobi(grid, steps)
+
+
+def jacobi3d(grid, steps):
+    return _jacobi(grid, steps)
+
+
+def kmeans(points, centres):
+    labels = nearest(points, centres)
+    clusters = [points[labels == k] for k in range(len(centres))]
+    return np.array([p.mean(0) if len(p) else c for p, c in zip(clusters, centres, strict=True)])
+
+
+def mandelbrot(xs, ys, limit):
+    c = xs + 1j * ys[:, None]
+    z, steps = np.zeros_like(c), np.zeros(c.shape, int)
+    for _ in range(limit):
+        inside = abs(z) <= 2
+        z = np.where(inside, z * z + c, z)
+        steps += inside
+    return steps
+
+
+def mriq(voxels, samples, phi_re, phi_im):
+    q = np.exp(2j * np.pi * (voxels @ samples.T)) @ (phi_re**2 + phi_im**2)
+    return q.real, q.imag
+
+
+def nbody(positions, velocities, masses, softening, dt):
+    def acceleration(here):
+        d = positions - here
+        return (masses / ((d * d).sum(1) + softening**2) ** 1.5) @ d
+
+    moving = velocities + dt * np.array([acceleration(p) for p in positions])
+    return positions + dt * moving, moving
+
+
+def nearest(points, centres):
+    return np.argmin([((points - centre) ** 2).sum(1) for centre in centres], axis=0)
+
+
+def prefixsum(xs):
+    return xs.cumsum()
+
+
+def scal(alpha, xs):
+    return alpha * xs
+
+
+def softmax(rows):
+    e = np.exp(rows - rows.max(1, keepdims=True))
+    return e / e.sum(1, keepdims=True)
+
+
+def spmv(values, columns, starts, x):
+    lengths = np.diff(starts)
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    return np.bincount(rows, values * x[columns], minlength=len(lengths))
+
+
+def unsharp(image, amount):
+    blurred = _correlate(np.pad(image, 3, "edge"), np.outer(GAUSSIAN, GAUSSIAN))
+    return image + amount * (image - blurred)
+
+
+def _correlate(image, weights):
+    return np.einsum("yxij,ij->yx", sliding_window_view(image, weights.shape), weights)
+
+
+def _jacobi(grid, steps):
+    for _ in range(steps):
+        around = sum(_neighbours(grid, axis) for axis in range(grid.ndim))
+        grid = (grid + around) / (2 * grid.ndim + 1)
+    return grid
+
+
+def _neighbours(grid, axis):
+    """The sum of the cells before and after each along an axis, with the edges repeated."""
+    at = np.arange(grid.shape[axis])
+    return grid.take(at - 1, axis, mode="clip") + grid.take(at + 1, axis, mode="clip")
