@@ -13,7 +13,7 @@ from typing import Any
 
 from lift.codegen import loops as ir
 from lift.codegen.access import Access, stored_as
-from lift.codegen.emitter import widen
+from lift.codegen.emitter import lane_of, vector, widen
 from lift.codegen.loops import Buffer, Expr, Variable
 from lift.codegen.updates import continues, is_elementwise
 from lift.codegen.views import View
@@ -42,8 +42,8 @@ from lift.ir.types import (
     FLOAT64,
     INT,
     INT64,
-    Array,
     Scalar,
+    Tuple,
     Type,
     assemble,
     flatten,
@@ -54,6 +54,8 @@ from lift.ir.types import (
 
 Value = Any
 
+_LIBRARY_CALLS = ("Sin", "Cos")
+"""The calls that the rule `polynomials` keeps, for the rare lanes that need them."""
 _MAX_OFFSET_WEIGHT = 120
 """Past this, a stack of views is copied, so that the code grows linearly with the program."""
 
@@ -92,6 +94,7 @@ class _Lowering(Access):
         """A stage that is a result is written straight to its output."""
         bindings, result = unlet(body)
         homes: dict[Term, Value] = {}
+        fields: dict[Term, list[Value]] = {}
 
         def claim(term: Term, destination: Value) -> None:
             if is_call(term, TUPLE):
@@ -99,10 +102,15 @@ class _Lowering(Access):
                     claim(part, each)
             elif all(view.scalar == view.scalar.computed for view in flatten(destination)):
                 homes.setdefault(term, destination)
+                if is_call(term, FIELD) and isinstance(whole := term.args[1].type, Tuple):
+                    parts = fields.setdefault(term.args[1], [None] * len(whole.items))
+                    parts[int(size_of(term.args[0]))] = destination
+                    if None not in parts:
+                        homes[term.args[1]] = tuple(parts)
 
         claim(result, outputs)
         for var, value in bindings:
-            if var in homes and isinstance(var.type, Array):
+            if var in homes and all(view.axes for view in flatten(homes[var])):
                 self.write(value, homes[var])
                 self.values[var] = homes[var]
             else:
@@ -267,9 +275,27 @@ class _Lowering(Access):
             return result
         test, outer = self.bind(test, "test"), self.speculating
         self.speculating = True
-        yes, no = self.value(term.args[1]), self.value(term.args[2])
+        yes, no = self._if_taken(test, term.args[1]), self.value(term.args[2])
         self.speculating = outer
         return map_leaves(lambda a, b: self.op("select", [test, a, b], a.type), yes, no)
+
+    def _if_taken(self, test: Expr, branch: Term) -> Value:
+        """A branch under a vector test. A library call is left out where no lane takes it."""
+        if not (isinstance(branch, Call) and branch.op.name in _LIBRARY_CALLS):
+            return self.value(branch)
+        assert isinstance(branch.type, Scalar)
+        result = self._allocate("rare", branch.type, test.lanes)
+        self._copy(ir.Constant(0.0, branch.type.computed), result)
+        taken = self.cast(test, INT)
+        for bit in range(test.lanes.bit_length() - 1):
+            taken = self.bind(taken, "taken")
+            swapped = vector([lane_of(taken, k ^ (1 << bit)) for k in range(test.lanes)])
+            taken = self.op("BitOr", [taken, swapped], INT)
+        some = self.cast(lane_of(self.bind(taken, "taken"), 0), BOOL)
+        with self.block() as call:
+            self.write(branch, result)
+        self.emit(ir.If(some, tuple(call)))
+        return result
 
     def _branch(self, test: Expr, term: Call, destination: Value) -> None:
         blocks = []
@@ -481,5 +507,5 @@ _WRITERS: dict[Primitive, Callable[[_Lowering, Call, Value], Any]] = {
     IF: lambda self, term, to: self._branch(self.value(term.args[0]), term, to),
     **dict.fromkeys(p.FOLDS, _Lowering._write_fold),
     **dict.fromkeys((TUPLE, p.ZIP, ARRAY), _Lowering._write_parts),
-    **dict.fromkeys(p.STORES, lambda self, term, to: self.write(term.args[-1], to)),
+    **dict.fromkeys((*p.STORES, p.UNZIP), lambda self, term, to: self.write(term.args[-1], to)),
 }

@@ -57,6 +57,7 @@ _FLOAT = {
         "return r == 0 ? {copysign}(({T})0, b) : (r < 0) != (b < 0) ? r + b : r;"
     ),
 }
+_REINTERPRET = "union {{ {T} from; {R} to; }} x = {{a}};\nreturn x.to;"
 _SATURATE = "return a != a ? 0 : a <= {least}.0f ? {low} : a >= {beyond}.0f ? {high} : ({R})a;"
 
 # A narrow float has F fraction bits; `scale` moves its exponent's bias to Float32's.
@@ -146,6 +147,8 @@ class Operations:
             return f"({a} ? {args[1]} : {b})"
         if name == "cast":
             return self._cast(a, operand, result, lanes)
+        if name in ("Bits", "FromBits"):
+            return dialect.reinterpret(type, a) if lanes > 1 else None
         if name in RELATIONS:
             if lanes == 1:
                 return f"({a} {name} {b})"
@@ -251,6 +254,8 @@ class Operations:
             low, high = integer_literal(least, result), integer_literal(most, result)
             limits = {"least": least, "beyond": most + 1, "low": low, "high": high}
             return _SATURATE.format(R=self.type(result), **limits)
+        if name in ("Bits", "FromBits"):
+            return _REINTERPRET.format(T=self.type(operand), R=self.type(result))
         if name in ("decode", "encode"):
             template, narrow = (_DECODE, operand) if name == "decode" else (_ENCODE, result)
             return template.format(rint=function("rint", operand), **_NARROW[narrow.bits])

@@ -21,10 +21,10 @@ from lift.ir.primitives import (
     is_call,
     literal_value,
 )
-from lift.ir.prover import RELATIONS, TRUE, Comparison, Condition, Junction, negate
+from lift.ir.prover import RELATIONS, TRUE, Comparison, Condition, Junction, decide, negate
 from lift.ir.sizes import OPERATORS
-from lift.ir.terms import Call, Idx, Lit, Term, idx
-from lift.ir.types import BOOL, FLOAT8, FLOAT8_MAX, INT, SCALARS, Scalar, Type
+from lift.ir.terms import Call, Idx, Lit, Term, idx, transform
+from lift.ir.types import BOOL, FLOAT8, FLOAT8_MAX, FLOAT32, INT, SCALARS, Scalar, Type
 
 Values = NDArray[Any]
 
@@ -108,6 +108,17 @@ def _cast(type: Scalar) -> Primitive:
     return _operation(type.name, 1, ANY_SCALAR, meaning, type)
 
 
+def _reinterpretation(name: str, source: Scalar, target: Scalar) -> None:
+    def rule(t: Typing, operand: Term) -> Type:
+        t.expect(f"{name} needs a value of type {source}", operand, source)
+        return target
+
+    def meaning(values: Values) -> Values:
+        return np.asarray(values).view(target.dtype)
+
+    BUILT_INS[name] = Primitive(name, ("value",), rule, meaning=meaning)
+
+
 SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "remainder": "%"}
 
 ADD = _operation("Add", 2, NUMBER, np.add)
@@ -141,6 +152,8 @@ _operation("Cos", 1, FLOAT, np.cos)
 _operation("Tanh", 1, FLOAT, np.tanh)
 _operation("Erf", 1, FLOAT, _erf)
 _operation("Atan2", 2, FLOAT, np.arctan2)
+_reinterpretation("Bits", FLOAT32, INT)
+_reinterpretation("FromBits", INT, FLOAT32)
 
 COMPARISONS = {name: _operation(name, 2, ANY_SCALAR, f, BOOL) for name, f in RELATIONS.items()}
 CASTS = {type: _cast(type) for type in dict.fromkeys(SCALARS.values())}
@@ -193,3 +206,18 @@ def implied(test: Term, outcome: bool = True) -> Condition:
         condition = Comparison(left, test.op.name, right)
         return condition if outcome else negate(condition)
     return negate(TRUE) if literal_value(test) is (not outcome) else TRUE
+
+
+def settled_test(test: Term) -> bool | None:
+    """The outcome of a Bool term, where the ranges of its indices decide it."""
+    return next((b for b in (True, False) if decide(implied(test, not b)) is False), None)
+
+
+def without_settled_branches(term: Term) -> Term:
+    """A term in which each `if` that can go only one way is that branch."""
+
+    def change(node: Term) -> Term | None:
+        outcome = settled_test(node.args[0]) if is_call(node, IF) else None
+        return None if outcome is None else transform(node.children[2 - outcome], change)
+
+    return transform(term, change)

@@ -7,7 +7,16 @@ from functools import cache
 from pathlib import Path
 
 from lift.rewrites.rule import LEVELS, PYTHON_RULES, Rule
-from lift.rewrites.rules import folds, fusion, loops, memory, patterns  # noqa: F401 - they register
+from lift.rewrites.rules import (  # noqa: F401 - they register
+    folds,
+    fusion,
+    loops,
+    memory,
+    patterns,
+    polynomials,
+    separable,
+    stages,
+)
 from lift.rewrites.text_rules import rules_of
 from lift.syntax.modules import load_file
 

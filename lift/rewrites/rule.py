@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from lift.ir.errors import RewriteError
 from lift.ir.prover import Condition, negate, prove
-from lift.ir.terms import Requirement, Term
+from lift.ir.terms import Binding, Requirement, Term
 from lift.ir.types import INT
 
 LEVELS = ("dsl", "algorithmic", "loops", "memory", "hardware", "user")
@@ -21,8 +21,11 @@ REQUIRED: Any = inspect.Parameter.empty
 class Context:
     """What a rule may know of the program around the term that it rewrites."""
 
-    def __init__(self, exact: bool, facts: Iterable[Requirement], taken: set[str]) -> None:
+    def __init__(
+        self, exact: bool, facts: Iterable[Requirement], taken: set[str], stages: Sequence[Binding]
+    ) -> None:
         self.exact = exact
+        self.stages = stages
         self.requirements = list(facts)
         self.taken = taken
         """The names that the inputs, the stages and this stage's variables have."""
@@ -80,7 +83,7 @@ PYTHON_RULES: dict[str, Rule] = {}
 
 
 def rule(
-    name: str, level: str, matches: Callable[[Term], bool] | None
+    name: str, level: str, matches: Callable[[Term], bool] | None, inexact: bool = False
 ) -> Callable[[Callable[..., Term]], Rule]:
     """Define a rule by a function, whose docstring is its summary and then its equation."""
 
@@ -89,7 +92,9 @@ def rule(
         own = list(inspect.signature(function).parameters.values())[2:]
         parameters = {parameter.name: parameter.default for parameter in own}
         summary = " ".join(summary.split())
-        PYTHON_RULES[name] = Rule(name, level, summary, equation, matches, function, parameters)
+        PYTHON_RULES[name] = Rule(
+            name, level, summary, equation, matches, function, parameters, inexact
+        )
         return PYTHON_RULES[name]
 
     return define

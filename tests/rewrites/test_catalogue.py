@@ -118,6 +118,13 @@ CASES: list[Case] = [
      "let block = GenerateUnroll(2, row => GenerateVec(2, lane => A[row][lane])) in "
      "let block2 = GenerateUnroll(2, row2 => GenerateVec(2, lane2 => block[lane2][row2])) in "
      "GenerateUnroll(2, i => GenerateVec(2, j => block2[i][j] + i))"),
+    ("compute-at", {"array": "t", "loop": "o"},
+     "let t = Generate(12, i => xs[i] * i) in Generate(5, o => t[2 * o] + t[2 * o + 3])",
+     "Generate(5, o => let t_part = Generate(4, i2 => xs[2 * o + i2] * (2 * o + i2)) in "
+     "t_part[0] + t_part[3])"),
+    ("merge", {"arrays": "a,b"},
+     "let a = Generate(12, i => xs[i] + 1) in let b = Generate(12, j => xs[j] * 2) in (b, a)",
+     "let (a, b) = Generate(12, i => (xs[i] + 1, xs[i] * 2)) >> Unzip in (b, a)"),
     ("to-global", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toGlobal"),
     ("to-local", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toLocal"),
     ("to-private", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toPrivate"),
@@ -133,7 +140,13 @@ CASES: list[Case] = [
     ("unroll", {}, SUM, "FoldUnroll(12, 5, (a, k) => a + xs[k])"),
 ]  # fmt: skip
 
+INEXACT: list[Case] = [
+    ("polynomials", {}, "GenerateVec(4, i => Exp(fs[i]))", "FromBits("),
+]
+"""Their outcomes are too long to spell out, so each case has a part of its own."""
+
 REFUSALS: list[Case] = [
+    ("polynomials", {}, "Generate(4, i => Exp(fs[i]))", "no vector loop has"),
     ("sum", {}, "xs >> Reduce(Add, 1)", "nothing matches"),
     ("gemv", {}, "A >> Map(row => VVMul(row, row) >> Reduce(Add, 0))", "nothing matches"),
     ("map-interchange", {}, "A >> Map(row => row >> Map(Abs))", "nothing matches"),
@@ -183,6 +196,14 @@ REFUSALS: list[Case] = [
     ("pack", {"array": "xs", "memory": "tape"}, LOOP, "private or global"),
     ("fold-elements", {}, "Fold(3, v, (a, k) => Generate(4, j => a[3 - j]))", "nothing matches"),
     ("transpose-tile", {"array": "v"}, "Generate(4, i => GenerateVec(4, j => v[j]))", "no read"),
+    ("compute-at", {"array": "xs"}, LOOP, "no stage called xs"),
+    ("compute-at", {"array": "t", "loop": "o"},
+     "let t = Generate(12, i => xs[i] * i) in Generate(5, o => Sum(t))", "can't be bounded"),
+    ("merge", {"arrays": "a,b"},
+     "let a = Generate(12, i => xs[i]) in let b = Generate(12, j => a[11 - j]) in (a, b)",
+     "needed before"),
+    ("merge", {"arrays": "a,b"},
+     "let a = Generate(12, i => xs[i]) in let b = Generate(4, j => xs[j]) in (a, b)", "differ"),
     ("vectorise", {}, LOOP, "its length is 12"),
     ("vectorise", {}, "Generate(4, i => xs[v[i]])", "must be checked as it runs"),
     ("vectorise", {}, "Generate(2, i => A[i])", "its elements are arrays"),
@@ -211,7 +232,7 @@ def each(cases: list[Case]) -> pytest.MarkDecorator:
 
 
 def test_every_rule_has_a_case() -> None:
-    assert {case[0] for case in CASES} == set(Catalogue())
+    assert {case[0] for case in CASES + INEXACT} == set(Catalogue())
 
 
 def test_every_rule_describes_itself() -> None:
@@ -236,6 +257,19 @@ def test_a_lowered_program_runs(
     inputs, strategy = inputs_for(function), apply(rule, **parameters)
     compiled = lift.parse(source).compile(*inputs, target="c", strategy=strategy)
     assert_same(compiled(*inputs), interpret(function, inputs))
+
+
+@each(INEXACT)
+def test_an_inexact_rule_applies_unless_exact(
+    rule: str, parameters: dict[str, Any], body: str, outcome: str
+) -> None:
+    (step,) = rewritten(rule, parameters, body).steps
+    inputs = inputs_for(step.before)
+    assert outcome in body_of(step.after)
+    actual = lift.parse(str(step.after)).interpret(*inputs)
+    assert actual == pytest.approx(interpret(step.before, inputs), rel=1e-6)
+    with pytest.raises(RewriteError, match="changes rounding"):
+        rewritten(rule, parameters, body, exact=True)
 
 
 @each(REFUSALS)

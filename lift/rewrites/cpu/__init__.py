@@ -9,6 +9,8 @@ from lift.ir.patterns import FOLDS, GENERATES
 from lift.ir.primitives import is_call
 from lift.ir.terms import walk
 from lift.rewrites.cpu.fusion import arrange_stages
+from lift.rewrites.cpu.maths import inline_maths
+from lift.rewrites.cpu.pipelines import plan_pipelines
 from lift.rewrites.cpu.schedule import OPTIONAL_RULES, schedule_stages
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.strategy import Strategy, apply
@@ -24,7 +26,13 @@ def default(without: Iterable[str] = ()) -> Strategy:
     if unknown := omitted - set(OPTIONAL_RULES):
         hint = f"These can: {', '.join(OPTIONAL_RULES)}."
         raise LiftError(f"{min(unknown)} can't be left out", hint=hint)
-    whole = apply("index-form") >> arrange_stages >> schedule_stages(omitted)
+    whole = (
+        apply("index-form")
+        >> arrange_stages
+        >> plan_pipelines(omitted)
+        >> schedule_stages(omitted)
+        >> inline_maths
+    )
     return Strategy(lambda derivation: derivation if _is_lowered(derivation) else whole(derivation))
 
 

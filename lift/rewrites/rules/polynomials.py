@@ -1,0 +1,61 @@
+"""The rule that writes elementary functions out, so that vectors need no library calls."""
+
+from __future__ import annotations
+
+from functools import cache
+from pathlib import Path
+from typing import TypeGuard
+
+from lift.ir.errors import RewriteError
+from lift.ir.patterns import GENERATE_VEC
+from lift.ir.primitives import is_call
+from lift.ir.terms import Call, Function, Term, let, substitute, transform, walk
+from lift.ir.types import FLOAT32
+from lift.rewrites.rule import Context, rule
+from lift.syntax.entry import open_entry
+from lift.syntax.modules import Module, load_file
+
+FUNCTIONS = ("Exp", "Log", "Log2", "Tanh", "Erf", "Sin", "Cos")
+
+
+@cache
+def _library() -> Module:
+    return load_file(Path(__file__).parent.parent / "polynomials.lift")
+
+
+@cache
+def _approximation(name: str) -> Function:
+    return open_entry(_library().entry(f"Inline{name}")).function
+
+
+def _is_elementary(term: Term) -> TypeGuard[Call]:
+    return isinstance(term, Call) and term.op.name in FUNCTIONS and term.type == FLOAT32
+
+
+def calls_in_vectors(program: Term) -> list[Call]:
+    """The calls that the rule replaces."""
+    vectors = (node for node in walk(program) if is_call(node, GENERATE_VEC))
+    return [node for vector in vectors for node in walk(vector) if _is_elementary(node)]
+
+
+def _inline(term: Term) -> Term | None:
+    if not _is_elementary(term):
+        return None
+    function = _approximation(term.op.name)
+    (param,) = function.params
+    own = param.renamed()
+    argument = transform(term.args[0], _inline)
+    return let([(own, argument)], substitute(function.body, {param: own}))
+
+
+@rule("polynomials", "loops", None, inexact=True)
+def polynomials(program: Term, context: Context) -> Term:
+    """In every vector loop, Exp, Log, Log2, Tanh, Erf, Sin and Cos of a Float32 become arithmetic
+    on its value and its bits. The last digit may change, so `exact` rules this out.
+
+    GenerateVec(n, i => Exp(xs[i]))
+    ~> GenerateVec(n, i => let r = xs[i] - m * Log(2) in (1 + r + r * r / 2 + ...) * Pow(2, m))
+    """
+    if not calls_in_vectors(program):
+        raise RewriteError(f"no vector loop has any of {', '.join(FUNCTIONS)} on a Float32")
+    return transform(program, lambda t: transform(t, _inline) if is_call(t, GENERATE_VEC) else None)

@@ -1,0 +1,107 @@
+"""The inline elementary functions: their error over all exponents, and their special values."""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from backends import TARGETS, rules_of, run
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lift
+from lift.rewrites.rules.polynomials import FUNCTIONS
+
+PAGE = (Path(__file__).parents[2] / "docs" / "accuracy.md").read_text("utf-8")
+BOUNDS = {name: float(ulps) for name, ulps in re.findall(r"\| `(\w+)` \| ([\d.]+) \|", PAGE)}
+TRUTHS = {name: getattr(np, name.lower(), None) for name in FUNCTIONS}
+TRUTHS["Erf"] = np.vectorize(math.erf)
+EDGES = [0, 1e-45, 1.1754944e-38, 0.625, 1, 2, 4, 10, 87.33655, 88.72284, 103.97208, 104, 25000]
+
+
+def sweep():
+    """Floats of every sign and exponent, and the neighbours of each place that is hard."""
+    spread = np.arange(0, 2**32, 4099).astype(np.uint32).view(np.float32)
+    hard = np.float32(
+        [*EDGES, np.inf, *np.arange(16_000) * np.pi / 2, *2.0 ** np.arange(-149, 128)]
+    )
+    near = (
+        (hard.view(np.int32)[:, None] + np.arange(-2, 3, dtype=np.int32)).view(np.float32).ravel()
+    )
+    return np.concatenate([spread, np.linspace(-5, 5, 200_001, dtype=np.float32), near, -near])
+
+
+def assert_within_its_bound(name, xs, actual):
+    with np.errstate(all="ignore"):
+        exact = TRUTHS[name](xs.astype(np.float64))
+        rounded = exact.astype(np.float32)
+    special = ~np.isfinite(rounded) | (exact == 0)
+    assert_array_equal(actual[special], rounded[special])
+    assert_array_equal(np.signbit(actual[exact == 0]), np.signbit(exact[exact == 0]))
+    ulps = 2.0 ** np.maximum(np.frexp(exact[~special])[1] - 24, -149)
+    errors = np.abs(actual[~special] - exact[~special]) / ulps
+    assert errors.max() <= BOUNDS[name], xs[~special][errors.argmax()]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_documented_bound_holds(name, target):
+    xs = sweep()
+    if name in ("Sin", "Cos"):
+        xs = xs[~(np.abs(xs) > 25000)]
+    compiled = lift.parse(f"xs >> Map({name})").compile(xs, target=target)
+    assert rules_of(compiled).count("polynomials") == 1
+    assert_within_its_bound(name, xs, compiled(xs))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_bound_holds_without_fused_multiply_adds(name):
+    xs = sweep()
+    last = lift.parse(f"xs >> Map({name})").compile(xs, target="c").derivation[-1]
+    assert last.rule == "polynomials"
+    assert_within_its_bound(name, xs, last.program.interpret(xs))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_wide_angles_among_narrow_ones(target):
+    xs = np.linspace(-3, 3, 4096, dtype=np.float32)
+    xs[::37] *= np.float32(10) ** np.linspace(3, 38, len(xs[::37]), dtype=np.float32)
+    xs[5], xs[100] = np.inf, np.nan
+    sines, cosines = run("xs >> Map(x => (Sin(x), Cos(x)))", xs, target=target)
+    with np.errstate(invalid="ignore"):
+        assert_allclose(sines, np.sin(xs.astype(np.float64)), rtol=5e-7)
+        assert_allclose(cosines, np.cos(xs.astype(np.float64)), rtol=5e-7)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_whole_results_are_exact(target):
+    powers = np.arange(-149, 128, dtype=np.float32)
+    assert_array_equal(run("xs >> Map(Log2)", 2**powers, target=target), powers)
+    source = "xs >> Map(x => (Exp(x), Cos(x), Tanh(x + 20), Erf(x + 4), 2 * Sigmoid(x)))"
+    assert_array_equal(run(source, np.zeros(64, np.float32), target=target), 1)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_nested_calls_leave_no_call_in_the_code(target):
+    xs = np.linspace(-9, 9, 1000, dtype=np.float32)
+    compiled = lift.parse("xs >> Map(x => x * Tanh(Log(2 + Exp(x))))").compile(xs, target=target)
+    assert not re.search(r"(exp|log|tanh)f?\(", compiled.source)
+    assert_allclose(compiled(xs), xs * np.tanh(np.log(2 + np.exp(xs))), rtol=2e-6)
+
+
+@pytest.mark.parametrize(("dtype", "exact"), [(np.float32, True), (np.float64, False)])
+def test_exact_compilations_and_other_types_keep_the_library(dtype, exact):
+    xs = np.linspace(-9, 9, 1000, dtype=dtype)
+    compiled = lift.parse("xs >> Map(Exp)").compile(xs, target="c", exact=exact)
+    assert "polynomials" not in rules_of(compiled)
+    assert_allclose(compiled(xs), np.exp(xs), rtol=4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("strategy", [None, "none"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_bits_of_a_float(target, strategy):
+    xs = np.float32([0, -0.0, 1, -2.5, 1e-45, np.inf, 3e38, 7] * 8)
+    source = "xs >> Map(x => (Bits(x), FromBits(Bits(x) / 2), FromBits(Bits(1))))"
+    expected = xs.view(np.int32), (xs.view(np.int32) // 2).view(np.float32), np.ones_like(xs)
+    assert_array_equal(run(source, xs, target=target, strategy=strategy), expected)
+    assert_array_equal(lift.parse(source).interpret(xs), expected)
