@@ -78,7 +78,8 @@ def _report(start: Function, derivation: Derivation) -> dict[str, Any]:
         }
         for step in derivation.steps
     ]
-    return {"start": _state(start), "steps": steps}
+    stages = [{"stage": stage, "choice": choice} for stage, choice in derivation.notes]
+    return {"start": _state(start), "steps": steps, "stages": stages}
 
 
 def _print_steps(start: Function, derivation: Derivation, target: str) -> None:
@@ -96,6 +97,7 @@ def _print_steps(start: Function, derivation: Derivation, target: str) -> None:
     if derivation.steps:
         count = counted(len(derivation.steps), "rewrite")
         _print_whole(f"\nResult for {target}, after {count}", derivation.function)
+        _print_section("stages", (f"{stage}: {choice}" for stage, choice in derivation.notes))
     else:
         print("\nNo rewrites: the program is lowered as it is written.")
 

@@ -19,12 +19,14 @@ from lift.ir.terms import (
     Var,
     let,
     live_let,
+    size_of,
     substitute,
     unlet,
     walk,
     with_children,
 )
 from lift.ir.types import has_array
+from lift.rewrites.rule import Context
 from lift.syntax.settle import MAX_CHAIN
 
 _MAX_VIEW_WEIGHT = 160
@@ -103,6 +105,28 @@ def relabel(program: Term, inputs: set[str]) -> Term:
         return values.get(term) or with_children(term, [visit(c, loops) for c in term.children])
 
     return visit(program, None)
+
+
+def with_fresh_names(term: Term, context: Context) -> Term:
+    """A copy whose loops and bindings can be told apart from those that the stage already has."""
+
+    def visit(node: Term, values: dict[Var, Term]) -> Term:
+        if isinstance(node, Lam):
+            params = [rename(var, values) if var.extent else var for var in node.params]
+            return Lam(tuple(params), visit(node.body, values))
+        if isinstance(node, Let):
+            pairs = [(visit(value, values), rename(var, values)) for var, value in node.bindings]
+            return let([(var, value) for value, var in pairs], visit(node.body, values))
+        if isinstance(node, Call):
+            return with_children(node, [visit(child, values) for child in node.args])
+        return substitute(node, values)
+
+    def rename(var: Var, values: dict[Var, Term]) -> Var:
+        extent = var.extent and size_of(substitute(Idx(var.extent), values))
+        values[var] = (new := var.renamed(context.fresh(var.name), extent)).use
+        return new
+
+    return visit(term, {})
 
 
 class _Names:

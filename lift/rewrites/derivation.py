@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from lift.ir.machine import Machine
 from lift.ir.nests import check_loops, loop_of
 from lift.ir.patterns import FOLDS, GENERATES
 from lift.ir.primitives import IF, is_call
-from lift.ir.terms import Call, Function, Term, binders, let, unlet, walk, with_children
+from lift.ir.terms import Call, Function, Term, binders, let, live_let, unlet, walk, with_children
 from lift.rewrites.rule import Context, Rule
 from lift.syntax.modules import suggest
 
@@ -60,6 +60,11 @@ class Derivation:
     constants: frozenset[str] = frozenset()
     """The inputs that are bound, so that work on them alone is done only once."""
     steps: tuple[Rewrite, ...] = field(default=(), repr=False)
+    notes: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """What the strategy chose for each stage, and why."""
+
+    def noting(self, notes: Iterable[tuple[str, str]]) -> Derivation:
+        return replace(self, notes=(*self.notes, *notes))
 
     def rule(self, name: str) -> Rule:
         if name not in self.rules:
@@ -127,14 +132,17 @@ class Derivation:
         taken = {var.name for var in function.params}
         if rule.matches:
             taken.update(self.stages(), (var.name for var in binders(root)))
-        context = Context(self.exact, function.requirements, taken)
-        new = _replace(root, path, rule.rewrite(term, context, **parameters))
+        context = Context(self.exact, function.requirements, taken, unlet(function.body)[0])
+        replacement = rule.rewrite(term, context, **parameters)
+        new = _replace(root, path, replacement)
         if any(is_call(node, *GENERATES[1:], *FOLDS[1:]) for node in walk(new)):
             check_loops(check_indices(new))
         if stage is not None:
             (bindings, result), k = unlet(function.body), self._position(stage)
             before, value = unlet(new)
             new = let((*bindings[:k], *before, (bindings[k][0], value), *bindings[k + 1 :]), result)
+        if term.free - replacement.free:
+            new = live_let(*unlet(new))
         return replace(function, body=new, requirements=tuple(context.requirements))
 
 

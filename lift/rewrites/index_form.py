@@ -27,7 +27,7 @@ from lift.ir.primitives import (
     literal_value,
 )
 from lift.ir.prover import decide, in_range
-from lift.ir.scalars import CASTS, COMPARISONS, MUL, POW, both, implied, index_arithmetic
+from lift.ir.scalars import CASTS, COMPARISONS, MUL, POW, both, index_arithmetic, settled_test
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Binding, Call, Idx, Lam, Let, Lit, Term, Var, size_of
 from lift.ir.types import BOOL, Array, Scalar, Tuple, Type, has_array
@@ -195,8 +195,7 @@ class _Converter:
         if op is IN_RANGE and isinstance(args[1], Idx):
             return args[1] if decide(in_range(args[1].size, size_of(args[0]))) else term
         if op in COMPARISONS.values():
-            known = [b for b in (True, False) if decide(implied(term, not b)) is False]
-            return Lit(known[0], BOOL) if known else term
+            return term if (known := settled_test(term)) is None else Lit(known, BOOL)
         if op is POW and literal_value(args[1]) == 2:
             return MUL(base := self.named(args[0], "base"), base)
         if op in CASTS.values() and isinstance(type := term.type, Scalar):

@@ -7,7 +7,7 @@ from typing import Any
 
 from lift.ir.errors import RewriteError
 from lift.ir.machine import Machine
-from lift.ir.nests import loop_of
+from lift.ir.nests import loop_of, stays_on_host
 from lift.ir.patterns import FOLD, FOLDS, GENERATE, GENERATE_VEC, GENERATES
 from lift.ir.primitives import IF, is_call
 from lift.ir.terms import Call, Lam, Term, Var, binders, unlet, walk
@@ -25,8 +25,15 @@ class Cursor:
         self.stage = ""
         self.settled: set[str] = set()
         """The loops that stay as they are."""
+        self.peeled: set[str] = set()
         self.constants = {p for p in derivation.function.params if p.name in derivation.constants}
         """The inputs and stages that are known before any call."""
+        for stage, value in self.stages() if self.constants else ():
+            if self.is_constant(value):
+                self.constants.add(stage)
+
+    def is_constant(self, term: Term) -> bool:
+        return bool(self.constants) and term.free <= self.constants
 
     def do(
         self, rule: str, loop: str, reason: str = "", optional: bool = False, **parameters: Any
@@ -43,10 +50,13 @@ class Cursor:
 
     def split(self, loop: str, by: int, role: str, reason: str = "", rule: str = "split") -> str:
         """Split a loop, and give the outer loop's name."""
-        names = {var.name for var in (*self.derivation.function.params, *binders(self.term))}
-        outer = fresh_name(f"{loop}_{role}", names.union(self.derivation.stages(), self.settled))
+        outer = self.fresh(f"{loop}_{role}")
         self.do(rule, loop, reason, by=by, outer=outer)
         return outer
+
+    def fresh(self, hint: str) -> str:
+        names = {var.name for var in (*self.derivation.function.params, *binders(self.term))}
+        return fresh_name(hint, names.union(self.derivation.stages(), self.settled))
 
     @property
     def term(self) -> Term:
@@ -59,17 +69,27 @@ class Cursor:
         return next(loop for loop in loops_in(self.term) if label(loop) == name)
 
     def next_loop(self) -> tuple[Call, bool] | None:
-        """The outermost loop that is still open, and whether no loop or branch encloses it."""
+        """The outermost loop that is still open, and whether it may be shared among the cores."""
         pending = [(self.term, True)]
         while pending:
             term, at_top = pending.pop()
             if is_call(term, GENERATE, FOLD) and label(term) not in self.settled:
                 return term, at_top
             if not is_call(term, GENERATE_VEC):
-                for k, child in reversed(list(enumerate(term.children))):
-                    nested = isinstance(child, Lam) or (is_call(term, IF) and k > 0)
-                    pending.append((child, at_top and not nested))
+                for child in reversed(term.children):
+                    pending.append((child, at_top and stays_on_host(term, child)))
         return None
+
+    def constants_at(self, loop: str) -> set[Var]:
+        """The arrays that a loop can pack before any call: none, inside a loop or a branch."""
+        pending = [self.term]
+        while pending:
+            term = pending.pop()
+            if is_call(term, GENERATE, FOLD) and label(term) == loop:
+                return self.constants
+            children = term.children[:1] if is_call(term, IF) else term.children
+            pending += [child for child in children if not isinstance(child, Lam)]
+        return set()
 
 
 def label(loop: Term) -> str:

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE
 from lift.ir.primitives import ARRAY, is_call
-from lift.ir.terms import Call, Lam, Let, Term, Var, unlet, walk
+from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, unlet, walk
 from lift.ir.types import byte_size, has_array
 from lift.rewrites.bindings import is_view
-from lift.rewrites.cpu.work import Read, arithmetic, bytes_read, reads, trip_count
+from lift.rewrites.cpu.tiles import SHORT_FOLD
+from lift.rewrites.cpu.work import Read, arithmetic, bytes_read, has_loop, reads, trip_count
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.folds import is_elementwise_fold
 from lift.rewrites.strategy import Strategy
@@ -21,7 +22,8 @@ _ROUNDS = 12
 _RECOMPUTE = 1.5
 """An array is fused into its one reader if that reads each element about once."""
 _MAX_FUSED_WEIGHT = 400
-_CHEAP_OPERATIONS = 8
+_CHEAP_OPERATIONS = 12
+_STENCIL_READS = 12
 _EXPANSION = 4
 """A cheap array that is this many times the size of its inputs is never stored."""
 _MAX_STORED_BYTES = 64 << 20
@@ -34,6 +36,9 @@ def _arrange(derivation: Derivation) -> Derivation:
     for _ in range(_ROUNDS):
         if arrays := _to_fuse(derivation.function.body):
             reason = "each is read about once, or is cheaper to compute than to store"
+            stages = set(derivation.stages()).intersection(arrays)
+            note = "computed where it is read, which costs less than storing it"
+            derivation = derivation.noting((name, note) for name in arrays if name in stages)
             derivation = derivation.apply("fuse", Site(), {"arrays": arrays}, reason)
             continue
         bindings, result = unlet(derivation.function.body)
@@ -94,9 +99,24 @@ def _to_fuse(program: Term) -> list[str]:
         nest, inputs = Nest.of(value), bytes_read(value, tables)
         expands = byte_size(var.type) > _EXPANSION * inputs
         cheap = arithmetic(nest.body) <= _CHEAP_OPERATIONS and added.keys().isdisjoint(value.free)
-        if (cheap and expands) or _suits_its_reader(var, nest, uses[var], trips, depth, expands):
+        is_quick = cheap and _is_quicker_than_a_read(nest, uses[var], trips)
+        if (
+            (cheap and expands)
+            or is_quick
+            or _suits_its_reader(var, nest, uses[var], trips, depth, expands)
+        ):
             added[var] = weight
     return [var.name for var in added]
+
+
+def _is_quicker_than_a_read(nest: Nest, uses: list[Read], trips: float) -> bool:
+    """Whether it is one operation, or only padding, and is read no more than a stencil reads."""
+    calls = [node for node in walk(nest.body) if isinstance(node, Call)]
+    on_data = [c for c in calls if c.op.meaning and not all(isinstance(a, Idx) for a in c.args)]
+    elements = trips * math.prod(loop.extent for loop in nest.loops)
+    is_light = sum(map(arithmetic, on_data)) <= 1 and not has_loop(nest.body)
+    is_stencil = sum(use.trips for use in uses) <= _STENCIL_READS * elements
+    return is_light and is_stencil and not has_array(nest.body.type) and len(uses) <= _STENCIL_READS
 
 
 def _suits_its_reader(
@@ -108,19 +128,19 @@ def _suits_its_reader(
     if use.trips > _RECOMPUTE * trips * math.prod(extents[: len(use.indices)]):
         return False
     buried = use.guarded or not all(is_call(loop, GENERATE) for loop in use.loops)
-    worth_tiling = depth == 0 and len(extents) > 1 and _reuses(nest.body, nest.loops[0].index)
+    worth_tiling = depth == 0 and len(extents) > 1 and reuses(nest.body, nest.loops[0].index)
     return not (
         buried and worth_tiling and (byte_size(var.type) <= _MAX_STORED_BYTES or not expands)
     )
 
 
-def _reuses(body: Term, index: Var) -> bool:
+def reuses(body: Term, index: Var) -> bool:
     """Whether a long fold reads the same elements of an outer array for each value of an index."""
     return any(
         read.array in body.free
         and not read.varies(index)
         and len(read.offset.symbols) > 1
-        and read.trips > _CHEAP_OPERATIONS
+        and read.trips > SHORT_FOLD
         and any(is_call(loop, FOLD) for loop in read.loops)
         for read in reads(body)
     )
@@ -146,5 +166,5 @@ def _to_distribute(stage: Term, has_readers: bool) -> list[str]:
         return []
     stored *= math.prod(loop.extent for loop in nest.loops)
     frees_view = has_readers and is_view(rest) and stored <= byte_size(stage.type)
-    tiles = stored <= _MAX_STORED_BYTES and any(_reuses(nest.body, v.index) for v in nest.loops)
+    tiles = stored <= _MAX_STORED_BYTES and any(reuses(nest.body, v.index) for v in nest.loops)
     return [loop.name for loop in reversed(nest.loops)] if frees_view or tiles else []

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 
 from lift.ir.nests import Loop, Nest, loop_of
 from lift.ir.patterns import FOLD
-from lift.ir.sizes import Size, size
-from lift.ir.terms import Call, Idx, Term, size_of
-from lift.rewrites.bindings import is_read
+from lift.ir.sizes import size
+from lift.ir.terms import Call, size_of
 from lift.rewrites.cpu.cursor import Cursor, label, loops_in
 from lift.rewrites.cpu.tiles import Costs
-from lift.rewrites.cpu.work import reads
+from lift.rewrites.cpu.work import data_indices, reads
 from lift.rewrites.rules.folds import regroupable
 
 _LONG_ENOUGH = 256
@@ -36,7 +34,7 @@ def straighten(cursor: Cursor) -> None:
 def _radix(loop: Call) -> int:
     index, length = loop_of(loop)[0].index, size_of(loop.args[0]).constant or 0
     body = loop.args[-1]
-    uses = [*(read.offset for read in reads(body)), *_data_indices(body)]
+    uses = [*(read.offset for read in reads(body)), *data_indices(body)]
     radices = [
         atom.right.constant or 0
         for use in uses
@@ -48,19 +46,10 @@ def _radix(loop: Call) -> int:
     )
 
 
-def _data_indices(term: Term) -> Iterator[Size]:
-    """The index arithmetic that is used as data."""
-    if isinstance(term, Idx):
-        yield term.size
-    elif not is_read(term):
-        for child in term.children:
-            yield from _data_indices(child)
-
-
 def collapse(cursor: Cursor, nest: Nest) -> bool:
     """Merge two neighbouring loops that the reads treat as one, if there are any."""
     costs = Costs(nest.loops, nest.body, cursor.machine, set())
-    as_data = {symbol for use in _data_indices(nest.body) for symbol in use.symbols}
+    as_data = {symbol for use in data_indices(nest.body) for symbol in use.symbols}
     for outer, inner in itertools.pairwise(nest.loops):
         if as_data & {outer.index, inner.index}:
             continue

@@ -10,10 +10,11 @@ from lift.ir.primitives import is_call
 from lift.ir.terms import Call, walk
 from lift.ir.types import has_array
 from lift.rewrites.bindings import is_read
+from lift.rewrites.cpu.borders import peel_borders
 from lift.rewrites.cpu.cursor import Cursor, label
 from lift.rewrites.cpu.elementwise import tile_elements
 from lift.rewrites.cpu.moves import TASKS_PER_CORE, Part, longest_sum, parallelise, settle_folds
-from lift.rewrites.cpu.ranges import collapse, straighten
+from lift.rewrites.cpu.ranges import collapse
 from lift.rewrites.cpu.tiles import SHORT_FOLD, Costs
 from lift.rewrites.cpu.tiling import tile_folds
 from lift.rewrites.cpu.work import arithmetic, reads, trip_count
@@ -36,11 +37,8 @@ def schedule_stages(omitted: frozenset[str]) -> Strategy:
     def run(derivation: Derivation) -> Derivation:
         cursor = Cursor(derivation, omitted)
         seen = set(derivation.stages())
-        for stage, value in cursor.stages():
-            if cursor.constants and value.free <= cursor.constants:
-                cursor.constants.add(stage)
-            cursor.stage, cursor.settled = stage.name, set()
-            straighten(cursor)
+        for stage, _ in cursor.stages():
+            cursor.stage, cursor.settled, cursor.peeled = stage.name, set(), set()
             pending = [stage.name]
             while pending:
                 cursor.stage = pending.pop()
@@ -70,8 +68,10 @@ def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:
 
 
 def _schedule_scalars(cursor: Cursor, nest: Nest, at_top: bool) -> None:
-    costs = Costs(nest.loops, nest.body, cursor.machine, cursor.constants if at_top else set())
+    costs = Costs(nest.loops, nest.body, cursor.machine, cursor.constants_at(nest.loops[0].name))
     tile = costs.best(cursor.exact, cursor.settled)
+    if not costs.tiles and peel_borders(cursor, nest, costs, tile):
+        return
     outer = [Part.of(loop) for loop in nest.loops]
     cursor.settled.update(part.name for part in outer)
     across_loop = any(part.index is tile.along for part in outer)

@@ -9,10 +9,12 @@ from functools import cached_property
 
 from lift.ir import patterns as p
 from lift.ir.primitives import FIELD, IF, INDEX, is_call
+from lift.ir.prover import RELATIONS
 from lift.ir.scalars import ADD, MUL
 from lift.ir.sizes import Size, Symbol, recombine, size
 from lift.ir.terms import Call, Idx, Lam, Term, Var, size_of, walk
 from lift.ir.types import Scalar, byte_size, has_array, leaves, shape_of
+from lift.rewrites.bindings import is_read
 
 _UNKNOWN_TRIPS = 100
 _COSTS = {"Div": 6, "Sqrt": 6, "remainder": 12, "Min": 3, "Max": 3} | dict.fromkeys(
@@ -100,6 +102,17 @@ def arithmetic(term: Term) -> float:
         else:
             own += arithmetic(child)
     return own
+
+
+def data_indices(term: Term, compared: bool = False) -> Iterator[Size]:
+    """The index arithmetic that is used as data; or only that which is `compared`."""
+    if isinstance(term, Idx):
+        yield from () if compared else [term.size]
+    elif not is_read(term):
+        is_test = isinstance(term, Call) and term.op.name in RELATIONS
+        only_indices = is_test and all(isinstance(child, Idx) for child in term.children)
+        for child in term.children:
+            yield from data_indices(child, compared and not only_indices)
 
 
 def has_loop(term: Term) -> bool:

@@ -10,6 +10,7 @@ from lift.ir.errors import RewriteError
 from lift.ir.nests import Layout, Nest, loop_of
 from lift.ir.primitives import Primitive, index_variable, is_call
 from lift.ir.prover import compare
+from lift.ir.scalars import without_settled_branches
 from lift.ir.sizes import Size, minimum, size
 from lift.ir.terms import Call, Idx, Lam, Term, Var, instantiate, size_of, substitute
 from lift.rewrites.rule import Context, name_list, positive, rule
@@ -28,11 +29,16 @@ def _is_nest(term: Term) -> bool:
     return is_call(term, *p.GENERATES) and len(Nest.of(term).loops) > 1
 
 
-def outer_index(term: Call, context: Context, by: int, name: Any) -> Var:
-    """The index over the chunks of a loop. The last chunk may be short."""
+def _loop_name(parameter: str, name: Any) -> str | None:
     is_name = isinstance(name, str) and name.isidentifier() and name not in KEYWORDS
     if name is not None and not is_name:
-        raise RewriteError(f"outer must be a name, not {name!r}")
+        raise RewriteError(f"{parameter} must be a name, not {name!r}")
+    return str(name) if is_name else None
+
+
+def outer_index(term: Call, context: Context, by: int, name: Any) -> Var:
+    """The index over the chunks of a loop. The last chunk may be short."""
+    name = _loop_name("outer", name)
     count = (size_of(term.args[0]) + (positive("by", by) - 1)) // by
     return index_variable(context.fresh(name or f"{loop_of(term)[0].name}_outer"), count)
 
@@ -73,18 +79,19 @@ def split(term: Call, context: Context, by: int, outer: str | None = None) -> Te
 
 
 @rule("peel", "loops", is_generate)
-def peel(term: Call, context: Context, first: int) -> Term:
-    """A loop's first iterations, and the rest, become two loops.
+def peel(term: Call, context: Context, first: int, rest: str | None = None) -> Term:
+    """A loop's first iterations, and the rest, become two loops. Clamps and branches that the
+    narrower ranges settle go.
 
     Generate(n, f) ~> Concat(Generate(first, f), Generate(n - first, i => f(first + i)))
     """
     length, name = size_of(term.args[0]), loop_of(term)[0].name
     if not context.proves(compare(positive("first", first), "<=", length)):
         raise RewriteError(f"the loop is not known to have {first} iterations")
+    other = context.fresh(_loop_name("rest", rest) or f"{name}_rest")
     head = p.tabulate(name, first, lambda i: instantiate(term.args[1], Idx(i)))
-    rest = context.fresh(f"{name}_rest")
-    tail = p.tabulate(rest, length - first, lambda i: instantiate(term.args[1], Idx(i + first)))
-    return p.CONCAT(head, tail)
+    tail = p.tabulate(other, length - first, lambda i: instantiate(term.args[1], Idx(i + first)))
+    return without_settled_branches(p.CONCAT(head, tail))
 
 
 @rule("collapse", "loops", lambda term: is_generate(term) and _is_nest(term))
@@ -134,7 +141,7 @@ def _as(kind: Primitive, term: Call) -> Term:
 
 @rule("parallelise", "hardware", is_generate)
 def parallelise(term: Call, context: Context) -> Term:
-    """A loop's iterations are shared among the cores. Only parallel loops may enclose it.
+    """A loop's iterations are shared among the cores. No other kind of Generate may enclose it.
 
     Generate(n, f) ~> GeneratePar(n, f)
     """

@@ -1,0 +1,60 @@
+"""Peeling a loop's borders, so that the long interior needs no clamp, no branch and no tail."""
+
+from __future__ import annotations
+
+import itertools
+
+from lift.ir.nests import Nest
+from lift.ir.primitives import index_variable
+from lift.ir.scalars import without_settled_branches
+from lift.ir.sizes import size
+from lift.ir.terms import Idx, Term, Var, substitute, walk
+from lift.rewrites.cpu.cursor import Cursor
+from lift.rewrites.cpu.moves import settle_body
+from lift.rewrites.cpu.tiles import Costs, Tile
+from lift.rewrites.cpu.work import arithmetic, data_indices
+
+_MIN_VECTORS = 8
+_MAX_BORDER_VECTORS = 2
+_MIN_READS = 3
+"""With fewer, a test for the end of the row in each vector costs nothing that shows."""
+
+
+def peel_borders(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile) -> bool:
+    """Peel whole vectors off the ends of the innermost loop, if that frees the rest of tests."""
+    loop, lanes = nest.loops[-1], tile.lanes
+    is_long = loop.index is tile.along and loop.extent >= _MIN_VECTORS * lanes
+    is_dense = all(r.stride(loop.index) == 1 for r in costs.reads if r.varies(loop.index))
+    if not (is_long and is_dense) or loop.name in cursor.peeled or "split" in cursor.omitted:
+        return False
+    tests = _tests(nest.body, loop.index)
+    has_tail = loop.extent % lanes and sum(read.trips for read in costs.reads) >= _MIN_READS
+    if not (tests or has_tail) or arithmetic(cursor.term) < cursor.machine.grain * lanes:
+        return False
+    for left, right in itertools.product(range(_MAX_BORDER_VECTORS + 1), repeat=2):
+        first, count = left * lanes, (loop.extent // lanes - left - right) * lanes
+        inner = index_variable(loop.name, count)
+        body = substitute(nest.body, {loop.index: Idx(size(inner) + first)})
+        if not _tests(without_settled_branches(body), inner):
+            settle_body(cursor, nest.loops[0].name)
+            _peel(cursor, loop.name, [first, count], loop.extent)
+            return True
+    return False
+
+
+def _tests(body: Term, index: Var) -> bool:
+    """Whether an index goes through a clamp or a wrap, or is compared."""
+    sizes = (node.size for node in walk(body) if isinstance(node, Idx))
+    clamped = any(index in atom.symbols for each in sizes for atom in each.operations())
+    return clamped or any(index in use.symbols for use in data_indices(body, compared=True))
+
+
+def _peel(cursor: Cursor, name: str, lengths: list[int], extent: int) -> None:
+    cursor.peeled.add(name)
+    reasons = ["the border apart", "the interior is whole vectors, and needs no tests"]
+    for length, reason in zip(lengths, reasons, strict=True):
+        if 0 < length < extent:
+            rest = cursor.fresh(f"{name}_rest")
+            cursor.do("peel", name, reason, first=length, rest=rest)
+            name, extent = rest, extent - length
+            cursor.peeled.add(name)

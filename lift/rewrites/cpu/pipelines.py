@@ -1,0 +1,222 @@
+"""Choices on the graph of stages: which share a loop, and which are computed strip by strip.
+
+A stage too large for the cache is written to memory and read back. Computed for each strip of its
+readers instead, it stays in the cache, at the price of computing the strips' overlap twice.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from lift.ir.machine import Machine
+from lift.ir.nests import Nest, loop_of
+from lift.ir.patterns import GENERATE, UNZIP, length_of
+from lift.ir.primitives import is_call
+from lift.ir.regions import window
+from lift.ir.sizes import Symbol
+from lift.ir.terms import Call, Term, Var, unlet
+from lift.ir.types import byte_size
+from lift.rewrites.cpu.cursor import Cursor, label
+from lift.rewrites.cpu.fusion import reuses
+from lift.rewrites.cpu.ranges import straighten
+from lift.rewrites.cpu.work import arithmetic, reads, trip_count
+from lift.rewrites.derivation import Derivation, Site
+from lift.rewrites.rules.separable import stencil_of
+from lift.rewrites.rules.stages import rows_read
+from lift.rewrites.strategy import Strategy
+
+_BYTES_PER_CYCLE = 8
+"""What one core moves to or from memory."""
+_MAX_GROUP = 8
+_STRIPS_PER_CORE = 4
+_MIN_SEPARATED = 16
+"""A stencil with fewer points than this is as quick in one pass."""
+
+
+def plan_pipelines(omitted: frozenset[str]) -> Strategy:
+    def run(derivation: Derivation) -> Derivation:
+        cursor = Cursor(derivation, omitted)
+        for stage, _ in cursor.stages():
+            cursor.stage = stage.name
+            straighten(cursor)
+            _separate(cursor)
+        _merge_results(cursor)
+        _Strips(cursor).run()
+        return cursor.derivation
+
+    return Strategy(run)
+
+
+def _separate(cursor: Cursor) -> None:
+    stencil = stencil_of(Nest.of(cursor.term, [GENERATE]))
+    if stencil and not cursor.exact and is_call(cursor.term, GENERATE):
+        down, across = (int(k.interval[1]) + 1 for k in (stencil.down, stencil.across))
+        if down * across >= max(_MIN_SEPARATED, 2 * (down + across)):
+            reason = f"{down} + {across} steps in place of {down} × {across}"
+            cursor.do("separate", label(cursor.term), reason, optional=True)
+
+
+def _outer_loop(stage: Term) -> Call | None:
+    """The loop over a stage's rows, unless the stage is a product, which has tiles of its own."""
+    loop = stage.args[0] if is_call(stage, UNZIP) else stage
+    if not is_call(loop, GENERATE) or trip_count(loop) == 0:
+        return None
+    nest = Nest.of(loop)
+    return None if any(reuses(nest.body, each.index) for each in nest.loops) else loop
+
+
+def _merge_results(cursor: Cursor) -> None:
+    """Results that read the same large array, row for row, share one pass over it."""
+    stages = cursor.stages()
+    read = frozenset().union(*(value.free for _, value in stages))
+    groups: list[tuple[list[str], object, set[Symbol]]] = []
+    for var, value in stages:
+        if var in read or _outer_loop(value) is not value or cursor.is_constant(value):
+            continue
+        large = {v for v in value.free if isinstance(v, Var) and _is_large(v, cursor.machine)}
+        for names, length, shared in groups:
+            if length == length_of(value) and shared & large and len(names) < _MAX_GROUP:
+                names.append(var.name)
+                break
+        else:
+            groups.append(([var.name], length_of(value), set(large)))
+    for names in (names for names, _, _ in groups if len(names) > 1):
+        reason = "they read the same array, which then comes from memory once"
+        cursor.derivation = cursor.derivation.apply("merge", Site(), {"arrays": names}, reason)
+
+
+def _is_large(array: Var, machine: Machine) -> bool:
+    return byte_size(array.type) > machine.l2_bytes // 2
+
+
+@dataclass(frozen=True)
+class _Member:
+    """A stage in a group: a strip of `h` rows needs `scale * (h - 1) + first` to `last` of its."""
+
+    loop: Call
+    row_bytes: float
+    row_cycles: float
+    scale: int = 1
+    first: int = 0
+    last: int = 0
+
+    def rows(self, height: int) -> int:
+        return abs(self.scale) * (height - 1) + self.last - self.first + 1
+
+
+class _Strips:
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor, self._machine = cursor, cursor.machine
+        stages, result = unlet(cursor.derivation.function.body)
+        self._stages, self._results = dict(stages), result.free
+        self._notes: dict[Var, str] = {}
+        self._order = {var: k for k, var in enumerate(self._stages)}
+        self._readers: dict[Symbol, list[Var]] = defaultdict(list)
+        for var, value in stages:
+            for symbol in value.free:
+                self._readers[symbol].append(var)
+
+    def run(self) -> None:
+        moved: set[Var] = set()
+        for root in reversed(self._stages):
+            loop = None if root in moved else _outer_loop(self._stages[root])
+            if loop is not None and "split" not in self._cursor.omitted:
+                group = self._grow({root: self._member(root, loop)})
+                moved.update(group)
+                if len(group) > 1:
+                    self._carry_out(root, group)
+        notes = [(v.name, self._notes.get(v) or self._why_stored(v)) for v in self._stages]
+        self._cursor.derivation = self._cursor.derivation.noting(notes)
+
+    def _why_stored(self, stage: Var) -> str:
+        value = self._stages[stage]
+        reasons = {
+            "it holds results that share one pass over their input": is_call(value, UNZIP),
+            "it is a result": stage in self._results,
+            "it is known before any call": self._cursor.is_constant(value),
+            "it fits the cache": not _is_large(stage, self._machine),
+            "it has no loop over rows, or is tiled as a product": _outer_loop(value) is None,
+            "its readers don't take it a few rows at a time, together": True,
+        }
+        return f"stored, since {next(reason for reason, holds in reasons.items() if holds)}"
+
+    def _member(self, var: Var, loop: Call) -> _Member:
+        rows, lanes = trip_count(loop), self._machine.vector_bytes / 4
+        work = arithmetic(loop) / 2 + sum(read.trips for read in reads(loop))
+        return _Member(loop, byte_size(var.type) / rows, work / lanes / rows)
+
+    def _grow(self, group: dict[Var, _Member]) -> dict[Var, _Member]:
+        """Take in producers, latest first, as long as each saves more than it costs."""
+        declined: set[Symbol] = set()
+        while len(group) < _MAX_GROUP:
+            used = {var for member in group.values() for var in member.loop.free} - declined
+            options = [
+                v for v in used if isinstance(v, Var) and v in self._stages and v not in group
+            ]
+            if not options:
+                break
+            producer = max(options, key=self._order.__getitem__)
+            member = self._placed(producer, group)
+            if member and self._gain({**group, producer: member}) > self._gain(group):
+                group[producer] = member
+            else:
+                declined.add(producer)
+                if member:
+                    self._notes[producer] = "stored, since strips would overlap too much"
+        return group
+
+    def _placed(self, producer: Var, group: dict[Var, _Member]) -> _Member | None:
+        """The rows of a producer that the group's strips need, if only the group reads it."""
+        value, readers = self._stages[producer], self._readers[producer]
+        is_private = producer not in self._results and all(reader in group for reader in readers)
+        loop = _outer_loop(value) if is_private and _is_large(producer, self._machine) else None
+        if loop is not value or loop is None or self._cursor.is_constant(value):
+            return None
+        needs = []
+        for reader in map(group.__getitem__, readers):
+            own, body = loop_of(reader.loop)
+            rows = rows_read(body, producer)
+            if not rows or not (region := window(rows, own.index)):
+                return None
+            ends = sorted(region.step * row + region.start for row in (reader.first, reader.last))
+            needs.append((reader.scale * region.step, ends[0], ends[1] + region.length - 1))
+        scales, firsts, lasts = zip(*needs, strict=True)
+        if len(set(scales)) > 1 or scales[0] == 0:
+            return None
+        member = self._member(producer, loop)
+        return replace(member, scale=scales[0], first=min(firsts), last=max(lasts))
+
+    def _height(self, group: dict[Var, _Member]) -> int:
+        """The most rows whose producers fit half the cache, with enough strips for the cores."""
+        root, *producers = group.values()
+        fixed = sum(member.rows(1) * member.row_bytes for member in producers)
+        each = sum(abs(member.scale) * member.row_bytes for member in producers)
+        count = int(trip_count(root.loop))
+        fitting = int((self._machine.l2_bytes / 2 - fixed) // each) + 1
+        most = min(fitting, max(1, count // (_STRIPS_PER_CORE * self._machine.cores)))
+        return math.ceil(count / math.ceil(count / most)) if most > 0 else 0
+
+    def _gain(self, group: dict[Var, _Member]) -> float:
+        """The cycles that strips save for each row of the root: traffic, less recomputation."""
+        producers = list(group.values())[1:]
+        if not producers or not (height := self._height(group)):
+            return -math.inf if producers else 0
+        saved = sum(2 * abs(m.scale) * m.row_bytes / _BYTES_PER_CYCLE for m in producers)
+        return saved - sum(
+            (m.rows(height) / height - abs(m.scale)) * m.row_cycles for m in producers
+        )
+
+    def _carry_out(self, root: Var, group: dict[Var, _Member]) -> None:
+        cursor, height = self._cursor, self._height(group)
+        cursor.stage = root.name
+        reason = f"what a strip of {height} rows needs fits the cache"
+        strip = cursor.split(label(group[root].loop), height, "strip", reason)
+        for producer, member in list(group.items())[1:]:
+            kept = f"{member.rows(height) * member.row_bytes / 1024:,.0f} KiB stay in the cache"
+            whole = f"{byte_size(producer.type) / 1024:,.0f} KiB"
+            again = max(0, member.rows(height) / height / abs(member.scale) - 1)
+            reason = f"{kept}, in place of {whole} in memory, for {again:.0%} more work"
+            self._notes[producer] = f"computed for each strip of {root.name}: {reason}"
+            cursor.do("compute-at", strip, reason, array=producer.name)

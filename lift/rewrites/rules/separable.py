@@ -1,0 +1,121 @@
+"""Separating a stencil: where its constant weights are an outer product, two passes replace it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lift.ir import patterns as p
+from lift.ir.errors import RewriteError
+from lift.ir.interpreter import interpret
+from lift.ir.nests import Loop, Nest, loop_of, wrap
+from lift.ir.primitives import ARRAY, element, index_variable, indexed, is_call, literal
+from lift.ir.scalars import ADD, MUL
+from lift.ir.sizes import Size, size
+from lift.ir.terms import (
+    Binding,
+    Call,
+    Function,
+    Idx,
+    Term,
+    Var,
+    let,
+    live_let,
+    size_of,
+    transform,
+)
+from lift.ir.types import FLOAT32, FLOAT64, Type
+from lift.rewrites.bindings import with_fresh_names
+from lift.rewrites.rule import Context, rule
+from lift.rewrites.rules.folds import inner_fold, liftable_folds, regroupable
+
+_ULPS = 4
+"""How far the weights may be from an outer product: what rounding them would have done."""
+
+
+@dataclass(frozen=True)
+class Stencil:
+    """`Fold(down, ..., Fold(across, ..., array[row][column] * weight))`, in a nest of two loops."""
+
+    fold: Call
+    down: Var
+    across: Var
+    array: Term
+    row: Size
+    column: Size
+    weight: Term | None
+
+
+def stencil_of(nest: Nest) -> Stencil | None:
+    for fold in liftable_folds(nest) if len(nest.loops) == 2 else ():
+        inner = inner_fold(fold, exact=False) if fold.op is p.FOLD else None
+        step = inner and regroupable(inner, exact=False)
+        if not (inner and step and step.op is ADD and fold.type in (FLOAT32, FLOAT64)):
+            continue
+        down, across = loop_of(fold)[0].index, loop_of(inner)[0].index
+        if not all(size_of(each.args[0]).constant for each in (fold, inner)):
+            continue
+        factors = step.operand.args if is_call(step.operand, MUL) else (step.operand, None)
+        for read, weight in (factors, factors[::-1]):
+            array, indices = indexed(read) if read else (fold, [])
+            sizes = [index.size for index in indices if isinstance(index, Idx)]
+            own = [{loop.index, k} for loop, k in zip(nest.loops, (down, across), strict=True)]
+            if isinstance(array, Var) and len(indices) == 2 and [s.symbols for s in sizes] == own:
+                return Stencil(fold, down, across, array, sizes[0], sizes[1], weight)
+    return None
+
+
+def _is_stencil(term: Term) -> bool:
+    return is_call(term, p.GENERATE) and stencil_of(Nest.of(term, [p.GENERATE])) is not None
+
+
+@rule("separate", "loops", _is_stencil, inexact=True)
+def separate(term: Call, context: Context) -> Term:
+    """A stencil whose constant weights are `u[a] * v[b]` runs along the rows, then down them.
+
+    Generate(h, y => Generate(w, x => the sum over a and b of xs[y + a][x + b] * weights[a][b]))
+    ~> let rows = Generate(n, y => Generate(w, x => the sum over b of xs[y][x + b] * v[b])) in
+       Generate(h, y => Generate(w, x => the sum over a of rows[y + a][x] * u[a]))
+    """
+    nest = Nest.of(term, [p.GENERATE])
+    stencil = stencil_of(nest)
+    assert stencil is not None
+    type, tables = stencil.fold.type, list[Binding]()
+
+    def weighted(weights: Any, k: Var, init: Term, read: Term) -> Term:
+        acc = Var("acc", type)
+        if not (weights == 1).all():
+            table = ARRAY(*(literal(weight, type) for weight in weights.tolist()))
+            tables.append((Var(context.fresh("weights"), table.type), table))
+            read = MUL(read, element(tables[-1][0], size(k)))
+        return p.fold(k, init, acc, ADD(acc, read))
+
+    u, v = _factors(_weights(stencil, context, type))
+    y, x = index_variable("row", p.length_of(stencil.array)), nest.loops[1].index
+    each = element(stencil.array, size(y), stencil.column)
+    along = wrap([Loop(y), Loop(x)], weighted(v, stencil.across, literal(0, type), each))
+    rows = Var(context.fresh("rows"), along.type)
+    total = weighted(u, stencil.down, stencil.fold.args[1], element(rows, stencil.row, size(x)))
+    body = transform(nest.body, lambda node: total if node is stencil.fold else None)
+    first = (rows, with_fresh_names(along, context))
+    return let([*tables, first], Nest(nest.layouts, nest.loops, body).term())
+
+
+def _weights(stencil: Stencil, context: Context, type: Type) -> Any:
+    table = wrap([Loop(stencil.down), Loop(stencil.across)], stencil.weight or literal(1, type))
+    closed = live_let(context.stages, table)
+    if closed.free:
+        raise RewriteError("its weights are not constants")
+    return interpret(Function("weights", (), closed), [])
+
+
+def _factors(weights: Any) -> tuple[Any, Any]:
+    a, b = np.unravel_index(np.abs(weights).argmax(), weights.shape)
+    with np.errstate(all="ignore"):
+        u, v = weights[:, b], weights[a] / weights[a, b]
+        error = np.abs(np.outer(u, v) - weights)
+    if not (error <= _ULPS * np.finfo(weights.dtype).eps * np.abs(weights)).all():
+        raise RewriteError("its weights are not an outer product")
+    return u, v

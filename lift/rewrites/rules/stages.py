@@ -1,0 +1,99 @@
+"""Rules on the graph of stages: a producer moves into its reader, and neighbours share a loop."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lift.ir import patterns as p
+from lift.ir.bounds import check_indices
+from lift.ir.errors import RewriteError
+from lift.ir.nests import loop_of
+from lift.ir.primitives import INDEX, TUPLE, element, field, index_variable, is_call
+from lift.ir.regions import window
+from lift.ir.sizes import Size, maximum, minimum, size
+from lift.ir.terms import (
+    Call,
+    Idx,
+    Term,
+    Var,
+    instantiate,
+    let,
+    size_of,
+    substitute,
+    transform,
+    unlet,
+    walk,
+)
+from lift.rewrites.bindings import with_fresh_names
+from lift.rewrites.rule import Context, name_list, rule
+
+
+def rows_read(term: Term, array: Var) -> list[Size] | None:
+    """The first index of each use of an array in a term; None if one use takes it whole."""
+    nodes = list(walk(term))
+    rows = [node.args[1] for node in nodes if is_call(node, INDEX) and node.args[0] is array]
+    if len(rows) != sum(node is array for node in nodes):
+        return None
+    return [row.size for row in rows if isinstance(row, Idx)]
+
+
+@rule("compute-at", "loops", lambda term: is_call(term, p.GENERATE, p.GENERATE_PAR))
+def compute_at(term: Call, context: Context, array: Any) -> Term:
+    """Each iteration of a loop computes the rows of an earlier stage that it reads, which are
+    inferred. After a split, that is overlapped tiling. A stage with no reader left goes.
+
+    let t = Generate(n, f) in Generate(m, o => ... t[8 * o + i + k] ...)
+    ~> Generate(m, o => let t = Generate(10, r => f(8 * o + r)) in ... t[i + k] ...)
+    """
+    loop, body = loop_of(term)
+    body = check_indices(body)
+    found = [(v, value) for v, value in context.stages if v.name == array and v in body.free]
+    if not found or not is_call(producer := found[0][1], p.GENERATE):
+        raise RewriteError(f"the loop reads no stage called {array} that is a plain Generate")
+    stored, length = found[0][0], p.length_of(producer)
+    rows = rows_read(body, stored)
+    region = window(rows, loop.index) if rows and length.constant else None
+    if region is None:
+        raise RewriteError(f"the rows of {array} that an iteration reads can't be bounded")
+    start = size(loop.index) * region.step + region.start
+
+    def row(r: Size) -> Term:
+        inside = minimum(maximum(start + r, size(0)), length - 1)
+        return instantiate(producer.args[1], Idx(inside))
+
+    part = with_fresh_names(p.tabulate(loop_of(producer)[0].name, region.length, row), context)
+    local = Var(context.fresh(f"{array}_part"), part.type)
+
+    def redirect(node: Term) -> Term | None:
+        is_use = is_call(node, INDEX) and node.args[0] is stored
+        return element(local, size_of(node.children[1]) - start) if is_use else None
+
+    return p.generate(loop.index, let([(local, part)], transform(body, redirect)), term.op)
+
+
+@rule("merge", "loops", None)
+def merge(program: Term, context: Context, arrays: Any) -> Term:
+    """Stages of one length share their outer loop, so that what both read is fetched once.
+
+    let a = Generate(n, f) in let b = Generate(n, g) in ...
+    ~> let (a, b) = Generate(n, i => (f(i), g(i))) >> Unzip in ...
+    """
+    names, (bindings, result) = name_list("arrays", arrays), unlet(program)
+    places = [k for k, (var, value) in enumerate(bindings) if var.name in names]
+    members = dict(bindings[k] for k in places)
+    loops = [value for value in members.values() if is_call(value, p.GENERATE)]
+    if len(loops) != len(names) or len(loops) < 2:
+        raise RewriteError("it needs two or more stages that are plain Generates")
+    if len(set(map(p.length_of, loops))) > 1:
+        raise RewriteError("their lengths differ")
+    before = [each for each in bindings[: places[-1] + 1] if each[0] not in members]
+    if any(not value.free.isdisjoint(members) for value in (*loops, *dict(before).values())):
+        raise RewriteError("one of them is needed before the last is computed")
+    context.taken.update(var.name for var, _ in bindings)
+    i = index_variable(loop_of(loops[0])[0].name, p.length_of(loops[0]))
+    parts = TUPLE(*(instantiate(loop.args[1], i.use) for loop in loops))
+    both = p.UNZIP(with_fresh_names(p.generate(i, parts), context))
+    merged = Var(context.fresh("merged"), both.type, fields=tuple(var.name for var in members))
+    uses = {var: field(merged, k) for k, var in enumerate(members)}
+    rest = substitute(let(bindings[places[-1] + 1 :], result), uses)
+    return let([*before, (merged, both)], rest)

@@ -1,0 +1,110 @@
+"""Many-stage programs: what is computed strip by strip, merged, peeled and separated."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from backends import AVX2, EXAMPLES, rules_of, whole_numbers
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lift
+from lift.runtime.toolchain import c_toolchain
+from lift.targets import CTarget
+
+SMALL = replace(AVX2, l2_bytes=32 << 10, grain=8)
+MODES = {
+    "Clamp": "edge",
+    "Mirror": "symmetric",
+    "Reflect": "reflect",
+    "Wrap": "wrap",
+    "0": "constant",
+}
+
+
+def compile_for(machine, program, *inputs, **options):
+    program = lift.parse(program) if isinstance(program, str) else program
+    return program.compile(*inputs, target=CTarget(c_toolchain(), machine), **options)
+
+
+def correlate(image, weights, mode="edge"):
+    padded = np.pad(image, len(weights) // 2, mode)
+    return np.einsum("yxij,ij->yx", sliding_window_view(padded, np.shape(weights)), weights)
+
+
+def stencil(weights, mode="Clamp"):
+    side = len(weights)
+    window = f"Pad2D({side // 2}, {side // 2}, {mode}) >> Slide2D({side}, 1)"
+    return f"{window} >> Map2D(w => Dot(Join(w), Join({np.asarray(weights).tolist()})))"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_chain_of_stencils_in_every_padding_mode(mode):
+    image, weights = whole_numbers(201, 75), whole_numbers(3, 3, dtype=int)
+    compiled = compile_for(SMALL, " >> ".join(["image", *[stencil(weights, mode)] * 3]), image)
+    expected = image
+    for _ in range(3):
+        expected = correlate(expected, weights, MODES[mode])
+    assert_array_equal(compiled(image), expected)
+    assert "peel" in rules_of(compiled)
+    # Wrapped, the first strip needs the last row, and so the whole array.
+    assert (compiled.stats.kernels == 1) == (mode != "Wrap")
+    for step in compiled.derivation:
+        if step.rule == "compute-at":
+            assert_array_equal(step.program.interpret(image), expected)
+
+
+@pytest.mark.parametrize(
+    ("reader", "truth"),
+    [
+        ("Slide(3, 2) >> Map(Transpose >> Map(Sum))", lambda t: t[:-2:2] + t[1:-1:2] + t[2::2]),
+        ("Reverse >> Slide(2, 1) >> Map(Transpose >> Map(Sum))", lambda t: (t[1:] + t[:-1])[::-1]),
+    ],
+    ids=["strided", "reversed"],
+)
+def test_strips_follow_their_reader(reader, truth):
+    image, weights = whole_numbers(201, 75), whole_numbers(3, 3, dtype=int)
+    compiled = compile_for(SMALL, f"image >> {stencil(weights)} >> {reader}", image)
+    assert_array_equal(compiled(image), truth(correlate(image, weights)))
+    assert compiled.stats.kernels == 1
+
+
+def test_harris_stores_no_whole_image():
+    image = np.zeros((1536, 2560), np.float32)
+    compiled = compile_for(AVX2, lift.load(EXAMPLES / "harris.lift"), image)
+    assert compiled.stats.kernels == 1
+    assert compiled.stats.temporary_bytes < image.nbytes / 4
+
+
+def test_results_that_share_their_inputs_are_one_pass():
+    b, f = whole_numbers(300, 200, 3), whole_numbers(300, 200, 3, seed=1)
+    compiled = compile_for(AVX2, lift.load(EXAMPLES / "background.lift"), b, f)
+    updated, distance = compiled(b, f)
+    assert_allclose(updated, 0.999 * b + 0.001 * f, atol=1e-6)
+    assert_array_equal(distance, abs(b - f).sum(-1))
+    assert (compiled.stats.kernels, compiled.stats.temporary_bytes) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("weights", "exact", "separates"),
+    [
+        (np.outer([1, 4, 6, 4, 1], [-1, -2, 0, 2, 1]), False, True),
+        (np.ones((7, 7), int), False, True),
+        (np.outer([1, 4, 6, 4, 1], [-1, -2, 0, 2, 1]), True, False),
+        (np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1]) + np.eye(5, dtype=int), False, False),
+        (np.zeros((5, 5), int), False, False),
+    ],
+    ids=["outer product", "box", "exact", "not an outer product", "zeros"],
+)
+def test_a_stencil_is_separated_only_where_its_weights_allow(weights, exact, separates):
+    image = whole_numbers(23, 37)
+    compiled = compile_for(AVX2, f"image >> {stencil(weights)}", image, exact=exact)
+    assert_allclose(compiled(image), correlate(image, weights), atol=1e-4)
+    assert ("separate" in rules_of(compiled)) == separates
+
+
+def test_weights_that_are_an_input_are_not_separated():
+    image, weights = whole_numbers(23, 37), np.ones((5, 5), np.float32)
+    source = "image >> Pad2D(2, 2, Clamp) >> Slide2D(5, 1) >> Map2D(w => Dot(Join(w), Join(k)))"
+    compiled, other = compile_for(AVX2, source, image, weights), whole_numbers(5, 5)
+    assert_array_equal(compiled(image, other), correlate(image, other))
