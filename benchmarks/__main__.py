@@ -4,31 +4,27 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from importlib import import_module
 from subprocess import CalledProcessError
 
-from benchmarks import ablation, contractions, conv, nests, overhead, products, report, streams
+from benchmarks import report
 from benchmarks.case import Options, WrongResultError
-from benchmarks.throughput import Throughput
 from lift.ir.errors import LiftError
 
-Group = Callable[[Options], Iterator[str]]
+_GROUPS = (
+    *("products", "contractions", "streams", "conv", "nests"),
+    *("stencils", "libraries", "classics", "overhead", "ablation"),
+)
 
 
-def _groups(seed: int) -> dict[str, Group]:
-    return {
-        "products": Throughput(products.CASES, "NumPy", 0.8),
-        "contractions": Throughput(contractions.cases(seed), "einsum", 0.8, in_the_mean=True),
-        "streams": Throughput(streams.CASES, "NumPy", 0.8),
-        "conv": Throughput(conv.CASES, "onnxruntime", 0.6),
-        "nests": Throughput(nests.CASES, "peer", None),
-        "overhead": overhead.table,
-        "ablation": ablation.table,
-    }
+def _table(group: str, options: Options) -> Iterator[str]:
+    """A group's module is imported only now, so that it needs no peer but its own."""
+    return import_module(f"benchmarks.{group}").table(options)
 
 
 def _arguments() -> argparse.Namespace:
-    known = list(_groups(seed=0))
+    known = list(_GROUPS)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", default=known, help=", ".join(known))
     parser.add_argument("--only", default="", metavar="SUBSTRING", help="rows whose name has this")
@@ -46,17 +42,16 @@ def _arguments() -> argparse.Namespace:
 def main() -> int:
     """Fail for a wrong result or an error, but not for a missed target: machines are noisy."""
     arguments = _arguments()
-    options = Options(arguments.only, arguments.rounds)
-    groups = _groups(arguments.seed)
+    options = Options(arguments.only, arguments.rounds, arguments.seed)
     print(report.hardware())
     print(f"Medians of whole Python calls, in Float32. Seed {arguments.seed}.")
     printed = failed = False
     for name in arguments.groups:
         try:
-            for number, line in enumerate(groups[name](options)):
+            for number, line in enumerate(_table(name, options)):
                 print(line if number else f"\n## {name}\n\n{line}", flush=True)
                 printed = True
-        except (LiftError, WrongResultError, CalledProcessError) as error:
+        except (LiftError, WrongResultError, CalledProcessError, ModuleNotFoundError) as error:
             print(f"\n**{name} stopped:** {error}", flush=True)
             failed = True
     if not printed and not failed:

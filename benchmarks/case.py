@@ -6,19 +6,23 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 import lift
 from benchmarks.timing import Call, interleaved
+from examples import reference
 from lift.compare import difference, tolerance
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 Array = NDArray[np.float32]
 T = TypeVar("T")
+Metric = Callable[[Any, Any], float]
+
+PHOTOGRAPH = (1536, 2560)
 
 
 class WrongResultError(Exception):
@@ -31,6 +35,7 @@ class Options:
 
     only: str
     rounds: int
+    seed: int
 
     def select(self, rows: Mapping[str, T]) -> dict[str, T]:
         return {name: row for name, row in rows.items() if self.only in name}
@@ -38,13 +43,24 @@ class Options:
 
 @dataclass(frozen=True)
 class Case:
-    """`program(*inputs)` and `peer()` should both give `truth`, which is computed in float64."""
+    """`program(*inputs)` and `peer()` should both give `truth`, which is computed in float64.
+
+    `convert` brings the peer's result to our form for the check, and is never timed.
+    """
 
     program: lift.Program
-    inputs: tuple[Array, ...]
+    inputs: tuple[Any, ...]
     peer: Call
     truth: object
-    operations: int
+    operations: int | None = None
+    convert: Callable[[Any], object] = lambda result: result
+    metric: Metric = difference
+
+    @classmethod
+    def of_example(cls, name: str, peer: Callable[..., object], *inputs: Any) -> Case:
+        """An example, beside a peer that takes the same inputs."""
+        program = lift.load(EXAMPLES / f"{name}.lift")
+        return cls(program, inputs, partial(peer, *inputs), reference.truth(name, *inputs))
 
     def compiled(self, target: str) -> Call:
         return partial(self.program.compile(*self.inputs, target=target), *self.inputs)
@@ -52,7 +68,8 @@ class Case:
     def measure(self, sides: Mapping[str, Call], rounds: int) -> dict[str, float]:
         """Each side's seconds a call. Checking its result first also warms it up."""
         for name, call in sides.items():
-            check(name, call(), self.truth)
+            result = self.convert(call()) if call is self.peer else call()
+            check(name, result, self.truth, self.metric)
         return interleaved(sides, rounds)
 
 
@@ -60,8 +77,8 @@ class Case:
 Cases = dict[str, Callable[[], Case]]
 
 
-def check(side: str, result: object, truth: object) -> None:
-    error = difference(result, truth)
+def check(side: str, result: object, truth: object, metric: Metric = difference) -> None:
+    error = metric(result, truth)
     if error > tolerance(np.float32):
         raise WrongResultError(f"the result of {side} differs from the truth by {error:.3g}")
 
@@ -75,6 +92,10 @@ def operands(first: Iterable[int], second: Iterable[int], terms: int) -> tuple[A
     a = generator.standard_normal(tuple(first), dtype=np.float32)
     b = generator.standard_normal(tuple(second), dtype=np.float32)
     return a, b * np.float32(terms**-0.5)
+
+
+def uniform(*shape: int, low: float = 0, high: float = 1, seed: int = 0) -> Array:
+    return np.random.default_rng(seed).uniform(low, high, shape).astype(np.float32)
 
 
 def wide(array: Array) -> NDArray[np.float64]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 import lift
-from benchmarks.case import Case, Cases, operands, wide
+from benchmarks.case import Case, Cases, Options, operands, wide
+from benchmarks.throughput import Throughput
 
 _COUNT = 10
 _OPERATIONS = (1e8, 2e9)
@@ -54,6 +56,10 @@ class Contraction:
             body = f"Generate({index.upper()}, {index} => {body})"
         left, right = _bracketed(self.left.upper()), _bracketed(self.right.upper())
         return f"def contract(left: {left}Float32, right: {right}Float32) = {body}"
+
+
+def table(options: Options) -> Iterator[str]:
+    return Throughput(cases(options.seed), "einsum", mean=0.8)(options)
 
 
 def cases(seed: int) -> Cases:

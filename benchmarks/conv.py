@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import lift
 from benchmarks.case import EXAMPLES, Array, Case, Cases, operands, wide
+from benchmarks.throughput import Throughput
 from benchmarks.timing import Call
 
 _CHANNELS, _SIDE, _FILTERS = 128, 28, 192
@@ -45,3 +46,5 @@ def _peer(image: Array, filters: Array, bias: Array) -> Call:
 
 
 CASES: Cases = {f"conv.lift {_CHANNELS}x{_SIDE}x{_SIDE} to {_FILTERS}": _layer}
+
+table = Throughput(CASES, "onnxruntime", each=0.6)

@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 
 import lift
 from benchmarks.case import Case, Cases, operands, wide
+from benchmarks.throughput import Throughput
 
 _SIDE = 768
 _POINTS, _DIMENSIONS = 2048, 128
@@ -59,3 +60,5 @@ CASES: Cases = {
     f"min-plus {_SIDE}x{_SIDE}x{_SIDE}, against blocked NumPy": _min_plus,
     f"squared distances {_POINTS}x{_POINTS}x{_DIMENSIONS}, against SciPy's cdist": _distances,
 }
+
+table = Throughput(CASES, "peer")

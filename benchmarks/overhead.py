@@ -19,23 +19,24 @@ from benchmarks.report import at_most, duration, header, ratio, row
 from benchmarks.timing import Call, interleaved
 from lift.runtime import devices
 
-_TARGET = 2
 _MOST_PROCESSES = 3
+_LONG_CHAIN, _SHORT_CHAIN = 1000, 100
 
 
 def table(options: Options) -> Iterator[str]:
     rows = options.select(
         {
-            "tiny call, against a bare launch and wait": _tiny_call,
-            "compile gemm.lift, against the driver's build and first launch": _compile_time,
+            "tiny call, against a bare launch and wait": (_tiny_call, 2),
+            "compile gemm.lift, against the driver's build and first launch": (_compile_time, 2),
+            f"compile a chain of {_LONG_CHAIN:,} stencils, against {_SHORT_CHAIN}": (_chains, 12),
         }
     )
     if rows:
         yield header("work", "ours", "peer", "time / peer's", "target")
-    for name, measure in rows.items():
+    for name, (measure, target) in rows.items():
         ours, peer = measure(options.rounds)
         cost = ours / peer
-        yield row(name, duration(ours), duration(peer), ratio(cost), at_most(_TARGET, cost))
+        yield row(name, duration(ours), duration(peer), ratio(cost), at_most(target, cost))
 
 
 def _tiny_call(rounds: int) -> tuple[float, float]:
@@ -61,18 +62,23 @@ def _bare_launch() -> Call:
 
 
 def _compile_time(rounds: int) -> tuple[float, float]:
-    runs = [_cold_start() for _ in range(min(rounds, _MOST_PROCESSES))]
+    runs = [_in_new_process("cold_start") for _ in range(min(rounds, _MOST_PROCESSES))]
     return median(ours for ours, _ in runs), median(driver for _, driver in runs)
 
 
-def _cold_start() -> tuple[float, float]:
-    """A new process, because this one has memoised the compiler's work on the same product."""
+def _chains(_rounds: int) -> tuple[float, float]:
+    """One run of each, since they last long enough to even out the noise."""
+    (long,), (short,) = (_in_new_process("chain", str(n)) for n in (_LONG_CHAIN, _SHORT_CHAIN))
+    return long, short
+
+
+def _in_new_process(module: str, *arguments: str) -> list[float]:
+    """The seconds that a module prints. This process has memoised the compiler's work."""
     with tempfile.TemporaryDirectory() as empty:
         caches = {"LIFT_CACHE_DIR": empty, "POCL_CACHE_DIR": empty, "PYOPENCL_NO_CACHE": "1"}
         output = subprocess.check_output(
-            [sys.executable, "-m", "benchmarks.cold_start"],
+            [sys.executable, "-m", f"benchmarks.{module}", *arguments],
             cwd=Path(__file__).parent.parent,
             env=os.environ | caches,
         )
-    ours, driver = map(float, output.split())
-    return ours, driver
+    return [float(word) for word in output.split()]

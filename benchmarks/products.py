@@ -6,6 +6,7 @@ from functools import partial
 
 import lift
 from benchmarks.case import EXAMPLES, Case, Cases, operands, wide
+from benchmarks.throughput import Throughput
 
 _SHAPES = [(1024, 1024, 1024), (2048, 2048, 2048), (1000, 1013, 997)]
 _SIGNATURE = "def product(A: [M][K]Float32, B: [K][N]Float32) = "
@@ -37,3 +38,5 @@ CASES: Cases = {
     for m, n, k in _SHAPES
     for spelling, make in _SPELLINGS.items()
 }
+
+table = Throughput(CASES, "NumPy", each=0.8)

@@ -5,15 +5,19 @@ from __future__ import annotations
 import os
 import platform
 import re
-from importlib.metadata import version
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from lift.runtime import devices
 
+_PEERS = ("numpy", "scipy", "onnxruntime", "halide", "opencv-python-headless", "numba")
+
 
 def hardware() -> str:
     device = devices.opencl_device().context.devices[0]
-    peers = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "onnxruntime"))
+    peers = ", ".join(_installed_peers())
     return (
         f"{_processor()}, {os.cpu_count()} logical cores. "
         f"OpenCL: {device.name}, driver {device.driver_version}. Peers: {peers}."
@@ -48,6 +52,12 @@ def at_least(target: float, value: float) -> str:
 
 def at_most(target: float, value: float) -> str:
     return f"≤ {target}x, {'met' if value <= target else '**missed**'}"
+
+
+def _installed_peers() -> Iterator[str]:
+    for name in _PEERS:
+        with suppress(PackageNotFoundError):
+            yield f"{name} {version(name)}"
 
 
 def _processor() -> str:

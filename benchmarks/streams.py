@@ -6,6 +6,7 @@ import numpy as np
 
 import lift
 from benchmarks.case import Case, Cases, operands, wide
+from benchmarks.throughput import Throughput
 
 _SIDE = 4096
 _LENGTH = 16_000_000
@@ -35,3 +36,5 @@ CASES: Cases = {
     f"dot {_LENGTH:,}": _dot,
     f"sum {_LENGTH:,}": _sum,
 }
+
+table = Throughput(CASES, "NumPy", each=0.8)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import geometric_mean
 
@@ -14,20 +14,25 @@ _C_TARGET = 0.9
 
 @dataclass(frozen=True)
 class Throughput:
-    """A group whose speed should be `target` times the peer's, in each case or else in the mean."""
+    """A group, with the multiples of the peer's speed that `each` case and the `mean` should reach.
+
+    `rates` adds columns of Gop/s, for cases that count their operations.
+    """
 
     cases: Cases
     peer: str
-    target: float | None
-    in_the_mean: bool = False
+    each: float | Mapping[str, float] | None = None
+    mean: float | None = None
+    rates: bool = True
 
     def __call__(self, options: Options) -> Iterator[str]:
         cases = options.select(self.cases)
         if not cases:
             return
+        rates = ["Gop/s"] if self.rates else []
         yield header(
-            *("work", self.peer, "opencl", "Gop/s", "speed / peer's", "target"),
-            *("c", "Gop/s", "speed / opencl's", "target"),
+            *("work", self.peer, "opencl", *rates, "speed / peer's", "target"),
+            *("c", *rates, "speed / opencl's", "target"),
         )
         speeds, c_speeds = [], []
         for name, make in cases.items():
@@ -35,19 +40,26 @@ class Throughput:
             peer, opencl, c = _measure(case, options.rounds)
             speeds.append(peer / opencl)
             c_speeds.append(opencl / c)
+            target = self.each[name] if isinstance(self.each, Mapping) else self.each
             yield row(
-                *(name, duration(peer), duration(opencl), rate(case.operations, opencl)),
-                *_judged(speeds[-1], None if self.in_the_mean else self.target),
-                *(duration(c), rate(case.operations, c)),
-                *_judged(c_speeds[-1], None if self.in_the_mean else _C_TARGET),
+                *(name, duration(peer)),
+                *self._timed(case, opencl),
+                *_judged(speeds[-1], target),
+                *self._timed(case, c),
+                *_judged(c_speeds[-1], _C_TARGET if self.mean is None else None),
             )
-        if self.in_the_mean:
+        if self.mean is not None:
+            untimed = [""] * (1 + len(rates))
             yield row(
-                *(f"geometric mean of {len(cases)}", "", "", ""),
-                *_judged(geometric_mean(speeds), self.target),
-                *("", ""),
-                *_judged(geometric_mean(c_speeds), _C_TARGET),
+                *(f"geometric mean of {len(cases)}", ""),
+                *(*untimed, *_judged(geometric_mean(speeds), self.mean)),
+                *(*untimed, *_judged(geometric_mean(c_speeds), _C_TARGET)),
             )
+
+    def _timed(self, case: Case, seconds: float) -> list[str]:
+        if self.rates:
+            return [duration(seconds), rate(case.operations, seconds)]
+        return [duration(seconds)]
 
 
 def _measure(case: Case, rounds: int) -> tuple[float, float, float]:

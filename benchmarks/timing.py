@@ -8,7 +8,7 @@ from statistics import median
 
 Call = Callable[[], object]
 
-# The threads of OpenBLAS, onnxruntime and OpenMP spin after a call, on the next side's cores.
+# The threads of OpenMP and of most peers spin after a call, on the next side's cores.
 _PAUSE = 0.2
 _BURST = 0.05
 
