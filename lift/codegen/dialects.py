@@ -22,6 +22,8 @@ class Dialect(ABC):
     """The qualifier of a pointer to a buffer."""
     table = ""
     """The qualifiers of a constant array."""
+    has_launcher = False
+    """Whether the host's steps are part of the source, rather than left to the runtime."""
 
     def name(self, scalar: Scalar, lanes: int = 1) -> str:
         if scalar.is_float:
@@ -37,10 +39,6 @@ class Dialect(ABC):
     @abstractmethod
     def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
         """A kernel whose body knows its own number as `worker`."""
-
-    @abstractmethod
-    def launcher(self, kernels: Sequence[tuple[str, Sequence[int], int]], cores: int) -> list[str]:
-        """What comes last, from each kernel's name, its allocations' numbers and its workers."""
 
     @abstractmethod
     def function(self, name: str, scalar: Scalar) -> str:
@@ -95,9 +93,6 @@ class OpenCL(Dialect):
             f"kernel void {name}({_parameters(params)}) {{\n  {name}_worker({args});\n}}"
         )
 
-    def launcher(self, kernels: Sequence[tuple[str, Sequence[int], int]], cores: int) -> list[str]:
-        return []
-
     def function(self, name: str, scalar: Scalar) -> str:
         return name
 
@@ -122,6 +117,7 @@ class OpenCL(Dialect):
 
 class C(Dialect):
     table = "static const"
+    has_launcher = True
 
     def name(self, scalar: Scalar, lanes: int = 1) -> str:
         name = super().name(scalar, lanes)
@@ -140,18 +136,6 @@ class C(Dialect):
 
     def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
         return _worker(name, params, body)
-
-    def launcher(self, kernels: Sequence[tuple[str, Sequence[int], int]], cores: int) -> list[str]:
-        lines = ["void lift_run(void **memory) {"]
-        for name, allocations, workers in kernels:
-            args = "".join(f", memory[{number}]" for number in allocations)
-            if workers == 1:
-                lines.append(f"  {name}(0{args});")
-            else:
-                lines.append(f"#pragma omp parallel for schedule(dynamic) num_threads({cores})")
-                lines.append(f"  for (long worker = 0; worker < {workers}; worker++)")
-                lines.append(f"    {name}(worker{args});")
-        return ["\n".join([*lines, "}"])]
 
     def function(self, name: str, scalar: Scalar) -> str:
         suffix = "f" if scalar.name == "Float32" else "l" if name == "popcount" else ""

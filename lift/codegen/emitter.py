@@ -91,8 +91,9 @@ class Emitter:
 
     def bind(self, value: Expr, name: str) -> Expr:
         """An expression's value as it is now, under a name."""
-        if isinstance(value, ir.Constant):
-            return value
+        return value if isinstance(value, ir.Constant) else self.variable(name, value)
+
+    def variable(self, name: str, value: Expr) -> Variable:
         variable = Variable(name, value.type, value.lanes)
         self.emit(ir.Declare(variable, value))
         return variable

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from lift.codegen import control
 from lift.codegen import loops as ir
 from lift.codegen.loops import Buffer, Statement, Variable
 from lift.ir.sizes import Symbol, size
-from lift.ir.types import BOOL, INT
+from lift.ir.types import BOOL, INT, INT64
 
 _LOOPS_PER_KERNEL = 16
 """Sequential stages share a kernel up to this many loops, so that build time stays linear."""
@@ -25,25 +27,82 @@ class Piece:
         return (*self.body, self.loop) if self.loop else self.body
 
 
-def cut(body: ir.Block) -> list[Piece]:
-    groups: list[list[Statement]] = [[]]
-    loops: dict[int, ir.For] = {}
-    count = 0
-    for statement in body:
-        if isinstance(statement, ir.Allocate):
-            groups[-1].append(statement)
-        elif isinstance(statement, ir.For) and statement.parallel:
-            loops[len(groups)] = statement
-            groups += [[], []]
-            count = 0
-        else:
-            if count >= _LOOPS_PER_KERNEL:
-                groups.append([])
-                count = 0
-            groups[-1].append(statement)
-            count += sum(isinstance(node, ir.For) for node in ir.contents([statement]))
-    pieces = _connect([Piece(tuple(group), loops.get(k)) for k, group in enumerate(groups)])
-    return [p for p in pieces if not all(isinstance(s, ir.Allocate) for s in p.statements)]
+def cut(body: ir.Block, signal: Buffer) -> tuple[list[Piece], control.Steps]:
+    """The kernels, in the order of the code, and the host's steps, which give their numbers."""
+    cutter = _Cutter(signal)
+    steps = cutter.steps(body)
+    return _connect(cutter.pieces), steps
+
+
+class _Cutter:
+    def __init__(self, signal: Buffer) -> None:
+        self.pieces: list[Piece] = []
+        self._signal = signal
+
+    def steps(self, body: ir.Block) -> control.Steps:
+        steps: list[control.Step] = []
+        pending: list[Statement] = []
+        for statement in body:
+            if any(ir.parallel_loops([statement])):
+                steps += self._after(tuple(pending), statement)
+                pending = []
+            else:
+                pending.append(statement)
+        return (*steps, *self._sequential(tuple(pending)))
+
+    def _after(self, before: ir.Block, statement: Statement) -> control.Steps:
+        """Sequential statements, and then one that is or holds a parallel loop."""
+        match statement:
+            case ir.For(parallel=True):
+                return (*self._sequential(before), self._launch(Piece((), statement)))
+            case ir.For():
+                return self._repeat(before, statement)
+            case ir.While(prepare, test, body):
+                first = self._sequential(before)
+                tested = self.steps((*prepare, self._signalled(test)))
+                return (*first, control.While(tested, self.steps(body)))
+        assert isinstance(statement, ir.If)
+        first = self._sequential((*before, self._signalled(statement.test)))
+        return (*first, control.Branch(self.steps(statement.then), self.steps(statement.otherwise)))
+
+    def _repeat(self, before: ir.Block, loop: ir.For) -> control.Steps:
+        body = loop.body
+        if loop.symbol in ir.contents(body):
+            # It counts at the start of a round, where there is a sequential kernel anyway.
+            counter = Variable("counter", INT64)
+            advance = ir.Assign(counter, ir.Op("Add", (counter, ir.Index(size(1))), INT64))
+            before = (*before, ir.Declare(counter, ir.Index(size(0))))
+            body = (ir.DefineIndex(loop.symbol, counter), advance, *body)
+        count = loop.stop.size.constant if isinstance(loop.stop, ir.Index) else None
+        if count is None:
+            before = (*before, self._signalled(loop.stop))
+        return (*self._sequential(before), control.Repeat(count, self.steps(body)))
+
+    def _signalled(self, value: ir.Expr) -> Statement:
+        return ir.Store(self._signal, size(0), value)
+
+    def _sequential(self, statements: ir.Block) -> control.Steps:
+        return tuple(
+            self._launch(Piece(group))
+            for group in _groups(statements)
+            if not all(isinstance(statement, ir.Allocate) for statement in group)
+        )
+
+    def _launch(self, piece: Piece) -> control.Launch:
+        self.pieces.append(piece)
+        return control.Launch(len(self.pieces) - 1)
+
+
+def _groups(statements: ir.Block) -> Iterator[ir.Block]:
+    group: list[Statement] = []
+    loops = 0
+    for statement in statements:
+        group.append(statement)
+        loops += sum(isinstance(node, ir.For) for node in ir.contents([statement]))
+        if loops >= _LOOPS_PER_KERNEL:
+            yield tuple(group)
+            group, loops = [], 0
+    yield tuple(group)
 
 
 def _connect(pieces: list[Piece]) -> list[Piece]:

@@ -175,6 +175,10 @@ def contents(nodes: Iterable[Node]) -> Iterator[Node | Buffer | Symbol]:
             yield item
 
 
+def parallel_loops(nodes: Iterable[Node]) -> Iterator[For]:
+    return (node for node in contents(nodes) if isinstance(node, For) and node.parallel)
+
+
 def rewrite(nodes: Iterable[N], change: Callable[[Node], Iterable[Any]]) -> tuple[N, ...]:
     """Replace each node, inner ones first, by those that `change` gives for it."""
     result: list[N] = []

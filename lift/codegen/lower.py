@@ -1,21 +1,21 @@
 """Terms to the loop IR, by destination passing. It decides nothing: each loop is as it is written.
 
-A value is nested tuples whose leaves are expressions (scalars) and views (arrays); an array of
-tuples is a tuple of views. `value` gives a term's value, and `write` puts it at a destination.
+`value` gives a term's value, and `write` puts it at a destination.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from lift.codegen import loops as ir
-from lift.codegen.access import Access, stored_as
-from lift.codegen.emitter import lane_of, vector, widen
-from lift.codegen.loops import Buffer, Expr, Variable
-from lift.codegen.updates import continues, is_elementwise
+from lift.codegen.access import stored_as
+from lift.codegen.branches import Branches
+from lift.codegen.environment import Value
+from lift.codegen.loops import Buffer, Expr
+from lift.codegen.states import States
 from lift.codegen.views import View
 from lift.ir import patterns as p
 from lift.ir.bounds import check_indices
@@ -33,15 +33,13 @@ from lift.ir.primitives import (
     literal_value,
 )
 from lift.ir.scalars import CASTS
-from lift.ir.sizes import Size, Symbol, size
-from lift.ir.terms import Call, Function, Idx, Lam, Let, Lit, Term, Var, size_of, unlet
+from lift.ir.sizes import Size, size
+from lift.ir.terms import Call, Function, Idx, Let, Lit, Term, Var, size_of, unlet
 from lift.ir.types import (
-    BOOL,
     FLOAT16,
     FLOAT32,
     FLOAT64,
     INT,
-    INT64,
     Scalar,
     Tuple,
     Type,
@@ -52,10 +50,6 @@ from lift.ir.types import (
     map_leaves,
 )
 
-Value = Any
-
-_LIBRARY_CALLS = ("Sin", "Cos")
-"""The calls that the rule `polynomials` keeps, for the rare lanes that need them."""
 _MAX_OFFSET_WEIGHT = 120
 """Past this, a stack of views is copied, so that the code grows linearly with the program."""
 
@@ -80,12 +74,7 @@ def lower(function: Function) -> Lowered:
     return Lowered(buffers[0], buffers[1], tuple(lowering.statements))
 
 
-class _Lowering(Access):
-    def __init__(self) -> None:
-        super().__init__()
-        self.values: dict[Symbol, Value] = {}
-        self._indices: dict[Symbol, Size] = {}
-
+class _Lowering(Branches, States):
     def external(self, name: str, type: Type) -> Value:
         parts = [(Buffer(name, stored_as(t), math.prod(s)), t, s) for s, t in leaves(type)]
         return assemble(type, [View.dense(*part) for part in parts])
@@ -117,86 +106,6 @@ class _Lowering(Access):
                 self._bind(var, value)
         self.write(result, outputs)
 
-    # Storage
-
-    def _allocate(self, name: str, type: Type, lanes: int = 1, changes: bool = False) -> Value:
-        """Room for a value: a variable for each scalar, and a buffer for each array."""
-        places: list[Variable | View] = []
-        for shape, scalar in leaves(type):
-            if shape:
-                buffer = Buffer(name, stored_as(scalar.computed), math.prod(shape))
-                places.append(replace(View.dense(buffer, scalar.computed, shape), changes=changes))
-                self.emit(ir.Allocate(buffer))
-            else:
-                places.append(variable := Variable(name, scalar.computed, lanes))
-                self.emit(ir.Declare(variable))
-        return assemble(type, places)
-
-    def _loaded(self, value: Value) -> Value:
-        """A value whose scalars are expressions, not places in memory."""
-        return map_leaves(
-            lambda v: self.load(v) if isinstance(v, View) and not v.axes else v, value
-        )
-
-    def _at(self, value: Value, *indices: Size) -> Value:
-        return map_leaves(lambda view: view.at(*indices), value)
-
-    def _copy(self, value: Value, destination: Value) -> None:
-        pairs = list(zip(flatten(self._loaded(value)), flatten(destination), strict=True))
-        if len(pairs) > 1:
-            # The parts change together: one may be the old value of another.
-            pairs = [(self.bind(a, "new") if isinstance(a, Expr) else a, b) for a, b in pairs]
-        for source, target in pairs:
-            if isinstance(target, Variable):
-                self.emit(ir.Assign(target, widen(source, target.lanes)))
-            elif not target.axes:
-                self.store(target, source)
-            elif source is not target:
-                with self.loop("i", size(target.shape[0])) as i:
-                    self._copy(source.at(i), target.at(i))
-
-    def _bind(self, var: Var, term: Term) -> None:
-        if var.extent is not None:
-            self._indices[var] = self._checked(term, var.name)
-        else:
-            self._name(var, self.value(term, var.name))
-
-    def _name(self, var: Var, value: Value) -> None:
-        def named(leaf: Expr | View) -> Expr | View:
-            return leaf if isinstance(leaf, View | Variable) else self.bind(leaf, var.name)
-
-        self.values[var] = map_leaves(named, self._loaded(value))
-
-    def _enter(self, function: Term, *args: Value) -> Term:
-        assert isinstance(function, Lam)
-        for param, arg in zip(function.params, args, strict=True):
-            if isinstance(arg, Size):
-                self._indices[param] = arg
-            else:
-                self._name(param, arg)
-        return function.body
-
-    def _size(self, term: Term) -> Size:
-        return size_of(term).substitute(self._indices)
-
-    def _checked(self, term: Term, name: str) -> Size:
-        assert isinstance(term, Call)
-        length, index = size_of(term.args[0]), term.args[1]
-        wide = self.index(self._size(index)) if isinstance(index, Idx) else self.value(index)
-        position = self.bind(self.cast(wide, INT64), "index")
-        self.emit(ir.Check(position, int(length), term.span))
-        return self.define_index(Symbol(name, extent=length), position)
-
-    def _lanes_of(self, term: Term) -> int:
-        """The vector's width, if a term may differ among the lanes."""
-        for symbol in term.free if self.lane else ():
-            if symbol.extent and self.lane in self._indices[symbol].symbols:
-                return self.width
-            for part in () if symbol.extent else flatten(self.values[symbol]):
-                if self.lane in part.offset.symbols if isinstance(part, View) else part.lanes > 1:
-                    return self.width
-        return 1
-
     # Values
 
     def value(self, term: Term, name: str = "t") -> Value:
@@ -223,11 +132,6 @@ class _Lowering(Access):
         if p.view_of(term) and not is_call(peel(term)[1], *p.GENERATES):
             return self._view(term, name)
         return self._stored(term, name)
-
-    def _stored(self, term: Call, name: str) -> Value:
-        destination = self._allocate(name, term.type, self._lanes_of(term))
-        self.write(term, destination)
-        return destination
 
     def _operation(self, term: Call) -> Expr:
         assert isinstance(term.type, Scalar)
@@ -266,124 +170,6 @@ class _Lowering(Access):
         ((shape, scalar),) = leaves(term.type)
         buffer = Buffer(name, stored_as(scalar.computed), len(numbers), numbers)
         return View.dense(buffer, scalar.computed, shape)
-
-    def _choice(self, term: Call, name: str) -> Value:
-        test = self.value(term.args[0])
-        if test.lanes == 1:
-            result = self._allocate(name, term.type, self._lanes_of(term))
-            self._branch(test, term, result)
-            return result
-        test, outer = self.bind(test, "test"), self.speculating
-        self.speculating = True
-        yes, no = self._if_taken(test, term.args[1]), self.value(term.args[2])
-        self.speculating = outer
-        return map_leaves(lambda a, b: self.op("select", [test, a, b], a.type), yes, no)
-
-    def _if_taken(self, test: Expr, branch: Term) -> Value:
-        """A branch under a vector test. A library call is left out where no lane takes it."""
-        if not (isinstance(branch, Call) and branch.op.name in _LIBRARY_CALLS):
-            return self.value(branch)
-        assert isinstance(branch.type, Scalar)
-        result = self._allocate("rare", branch.type, test.lanes)
-        self._copy(ir.Constant(0.0, branch.type.computed), result)
-        taken = self.cast(test, INT)
-        for bit in range(test.lanes.bit_length() - 1):
-            taken = self.bind(taken, "taken")
-            swapped = vector([lane_of(taken, k ^ (1 << bit)) for k in range(test.lanes)])
-            taken = self.op("BitOr", [taken, swapped], INT)
-        some = self.cast(lane_of(self.bind(taken, "taken"), 0), BOOL)
-        with self.block() as call:
-            self.write(branch, result)
-        self.emit(ir.If(some, tuple(call)))
-        return result
-
-    def _branch(self, test: Expr, term: Call, destination: Value) -> None:
-        blocks = []
-        for branch in term.args[1:]:
-            with self.block() as statements:
-                self.write(branch, destination)
-            blocks.append(tuple(statements))
-        self.emit(ir.If(test, *blocks))
-
-    # Loops with a state
-
-    def _state(self, name: str, term: Call, init: Term) -> Value:
-        state = self._allocate(name, init.type, self._lanes_of(term), changes=True)
-        self.write(init, state)
-        return state
-
-    def _step(self, function: Term, state: Value, *args: Value) -> None:
-        assert isinstance(function, Lam)
-        var, body = function.params[0], self._enter(function, state, *args)
-        if continues(body, var):
-            assert isinstance(body, Call)
-            self._run_fold(body, state)
-        elif not has_array(body.type) or is_elementwise(body, var):
-            self.write(body, state)
-        else:
-            self.write(body, following := self._allocate("next", body.type))
-            self._copy(following, state)
-
-    def _fold(self, term: Call, name: str) -> Value:
-        state = self._state(name if name != "t" else "acc", term, term.args[1])
-        self._run_fold(term, state)
-        return state
-
-    def _run_fold(self, term: Call, state: Value) -> None:
-        for index in self._iterations(term):
-            self._step(term.args[2], state, index)
-
-    def _iterations(self, term: Call) -> Iterator[Size]:
-        """The index of a loop: once inside a `for`, or each value in turn if it is unrolled."""
-        count, name = self._size(term.args[0]), loop_of(term)[0].name
-        if term.op in (p.GENERATE_UNROLL, p.FOLD_UNROLL):
-            yield from map(size, range(int(count)))
-        elif count.interval[1] > 0:
-            with self.loop(name, count) as index:
-                yield index
-
-    def _reduce(self, term: Call, name: str, steps: Value = None) -> Value:
-        function, init, source = term.args
-        elements = self.value(source)
-        state = self._state("acc", term, init)
-        with self.loop("k", p.length_of(source)) as k:
-            self._step(function, state, self._at(elements, k))
-            if steps is not None:
-                self._copy(state, self._at(steps, k))
-        return state
-
-    def _iterate(self, term: Call, name: str) -> Value:
-        count, function, init = term.args
-        stop = self.index(self._size(count)) if isinstance(count, Idx) else self.value(count)
-        stop, state = self.bind(self.cast(stop, INT64), "rounds"), self._state("state", term, init)
-        with self.counted(Symbol("round"), stop):
-            self._step(function, state)
-        return state
-
-    def _while(self, term: Call, name: str) -> Value:
-        state = self._state("state", term, term.args[2])
-        with self.block() as prepare:
-            test = self.value(self._enter(term.args[0], state))
-        with self.block() as body:
-            self._step(term.args[1], state)
-        self.emit(ir.While(tuple(prepare), test, tuple(body)))
-        return state
-
-    def _reduce_by_index(self, term: Call, name: str) -> Value:
-        count, function, init, pairs = term.args
-        start, (keys, values) = self.value(init), self.value(pairs)
-        bins, length = self._allocate("bins", term.type, changes=True), size_of(count)
-        with self.loop("bin", length) as i:
-            self._copy(start, self._at(bins, i))
-        with self.loop("k", p.length_of(pairs)) as k:
-            key = self.bind(self.cast(self.load(keys.at(k)), INT64), "key")
-            low = self.op(">=", [key, self.index(size(0))], BOOL)
-            inside = self.op("and", [low, self.op("<", [key, self.index(length)], BOOL)], BOOL)
-            with self.block() as update:
-                position = self.define_index(Symbol("bin", extent=length), key)
-                self._step(function, self._at(bins, position), self._at(values, k))
-            self.emit(ir.If(inside, tuple(update)))
-        return bins
 
     # Destinations
 
@@ -503,6 +289,8 @@ _WRITERS: dict[Primitive, Callable[[_Lowering, Call, Value], Any]] = {
     p.MAP: _Lowering._write_map,
     p.CONCAT: _Lowering._write_concat,
     p.PAD: _Lowering._write_padded,
+    p.ITERATE: _Lowering._write_iterate,
+    p.SWEEP: _Lowering._write_sweep,
     p.SCAN: lambda self, term, to: self._reduce(term, "acc", to),
     IF: lambda self, term, to: self._branch(self.value(term.args[0]), term, to),
     **dict.fromkeys(p.FOLDS, _Lowering._write_fold),

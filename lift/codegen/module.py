@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lift.codegen import loops as ir
+from lift.codegen.control import Steps, loop_spans
 from lift.codegen.kernels import Piece, cut
 from lift.codegen.loops import Buffer
 from lift.codegen.lower import lower
@@ -59,12 +60,15 @@ class Kernel:
 @dataclass(frozen=True)
 class Module:
     kernels: tuple[Kernel, ...]
+    steps: Steps
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     places: dict[Buffer, Place]
     checks: tuple[ir.Check, ...]
     fault: Buffer | None
     """The number of the check that failed, counted from 1, and its index."""
+    signal: Buffer | None
+    """The count or the test that the host's next step depends on."""
 
     def arguments(self, kernel: Kernel) -> list[Allocation]:
         return list(dict.fromkeys(self.places[buffer].allocation for buffer in kernel.buffers))
@@ -85,12 +89,14 @@ def aligned(count: int) -> int:
 
 def build_module(function: Function, machine: Machine, name: str = "stage") -> Module:
     lowered = lower(function)
-    pieces = cut(tidy(use_registers(lowered.body)))
+    cell = Buffer("signal", INT64, 1)
+    pieces, steps = cut(tidy(use_registers(lowered.body)), cell)
     nodes = [list(ir.contents(piece.statements)) for piece in pieces]
     checks = tuple(node for each in nodes for node in each if isinstance(node, ir.Check))
     fault = Buffer("fault", INT64, 2) if checks else None
     used = [_accessed(each) for each in nodes]
     users = Counter(buffer for each in used for buffer in each)
+    signal = cell if cell in users else None
     kernels = []
     for k, piece in enumerate(pieces):
         allocated = [node.buffer for node in nodes[k] if isinstance(node, ir.Allocate)]
@@ -109,9 +115,11 @@ def build_module(function: Function, machine: Machine, name: str = "stage") -> M
                 scratch,
             )
         )
-    external = [*lowered.inputs, *lowered.outputs, *filter(None, [fault])]
-    places = _place(kernels, external, machine)
-    return Module(tuple(kernels), lowered.inputs, lowered.outputs, places, checks, fault)
+    external = [*lowered.inputs, *lowered.outputs, *filter(None, [fault, signal])]
+    places = _place(kernels, steps, external, machine)
+    return Module(
+        tuple(kernels), steps, lowered.inputs, lowered.outputs, places, checks, fault, signal
+    )
 
 
 def _accessed(nodes: Iterable[object]) -> dict[Buffer, None]:
@@ -135,7 +143,23 @@ def _workers(piece: Piece, scratch_bytes: int, machine: Machine) -> int:
     return max(1, min(tasks, machine.cores * per_core))
 
 
-def _place(kernels: list[Kernel], external: list[Buffer], machine: Machine) -> dict[Buffer, Place]:
+def _lifetimes(kernels: list[Kernel], steps: Steps) -> dict[Buffer, range]:
+    """The kernels during which each buffer is live. One that outlives a round spans the loop."""
+    lives: dict[Buffer, range] = {}
+    for k, kernel in enumerate(kernels):
+        for buffer in kernel.buffers:
+            lives[buffer] = range(lives[buffer].start if buffer in lives else k, k + 1)
+    for loop in loop_spans(steps):
+        for buffer in {buffer for k in loop for buffer in kernels[k].buffers}:
+            life = lives[buffer]
+            if life.start < loop.start or life.stop > loop.stop:
+                lives[buffer] = range(min(life.start, loop.start), max(life.stop, loop.stop))
+    return lives
+
+
+def _place(
+    kernels: list[Kernel], steps: Steps, external: list[Buffer], machine: Machine
+) -> dict[Buffer, Place]:
     places: dict[Buffer, Place] = {}
     needs = {
         buffer: aligned(buffer.bytes) * kernel.workers if buffer in kernel.scratch else buffer.bytes
@@ -150,14 +174,18 @@ def _place(kernels: list[Kernel], external: list[Buffer], machine: Machine) -> d
                 pool.bytes += aligned(needs[buffer])
     for buffer in external:
         places.setdefault(buffer, Place(Allocation(buffer.bytes)))
-    last_use = {buffer: kernel for kernel in kernels for buffer in kernel.buffers}
-    temporaries, free = set(needs) - set(places), list[Allocation]()
-    for kernel in kernels:
-        for buffer in (b for b in kernel.buffers if b not in places):
+    born: list[list[Buffer]] = [[] for _ in kernels]
+    dead: list[list[Buffer]] = [[] for _ in kernels]
+    for buffer, life in _lifetimes(kernels, steps).items():
+        if buffer not in places:
+            born[life[0]].append(buffer)
+            dead[life[-1]].append(buffer)
+    free: list[Allocation] = []
+    for starting, ending in zip(born, dead, strict=True):
+        for buffer in starting:
             closest = min(free, key=lambda a: abs(a.bytes - needs[buffer]), default=None)
             allocation = free.pop(free.index(closest)) if closest else Allocation(0)
             allocation.bytes = max(allocation.bytes, needs[buffer])
             places[buffer] = Place(allocation)
-        dead = [b for b in kernel.buffers if b in temporaries and last_use[b] is kernel]
-        free += [places[buffer].allocation for buffer in dead]
+        free += [places[buffer].allocation for buffer in ending]
     return places

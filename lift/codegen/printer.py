@@ -8,6 +8,7 @@ import numpy as np
 
 from lift.codegen import loops as ir
 from lift.codegen.dialects import Dialect
+from lift.codegen.launcher import print_launcher
 from lift.codegen.loops import Buffer, Expr
 from lift.codegen.module import ALIGNMENT, Kernel, Module, aligned
 from lift.codegen.names import Names
@@ -28,13 +29,9 @@ def print_module(module: Module, dialect: Dialect, cores: int, exact: bool = Fal
         if table.table is not None
     ]
     kernels = [_KernelPrinter(module, k, operations, Names(shared)).text() for k in module.kernels]
-    numbers = {allocation: number for number, allocation in enumerate(module.allocations)}
-    launches = [
-        (kernel.name, [numbers[each] for each in module.arguments(kernel)], kernel.workers)
-        for kernel in module.kernels
-    ]
+    launcher = print_launcher(module, cores) if dialect.has_launcher else ""
     header = "\n".join([*dialect.header(operations.types, exact), *tables])
-    parts = [header, *operations.functions.values(), *kernels, *dialect.launcher(launches, cores)]
+    parts = [header, *operations.functions.values(), *kernels, launcher]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -20,7 +20,7 @@ def use_registers(body: ir.Block) -> ir.Block:
             accesses[node.buffer].append(node)
         elif isinstance(node, ir.Allocate):
             local.add(node.buffer)
-    for loop in (each for each in body if isinstance(each, ir.For) and each.parallel):
+    for loop in ir.parallel_loops(body):
         # A task hands its results on only through memory, even where it is the only task.
         inside = list(ir.contents(loop.body))
         own = {node.buffer for node in inside if isinstance(node, ir.Allocate)}

@@ -1,13 +1,31 @@
-"""When a loop's state can be updated in place: where each element reads only its own old value."""
+"""How a loop's state is updated: in place, where each element reads only its own old value."""
 
 from __future__ import annotations
 
 from lift.ir.nests import loop_of
-from lift.ir.patterns import FOLDS, GENERATES, MAP
+from lift.ir.patterns import FOLDS, GENERATE_PAR, GENERATES, MAP
 from lift.ir.primitives import INDEX, indexed, is_call
 from lift.ir.sizes import Size, size
-from lift.ir.terms import Idx, Lam, Let, Term, Var
-from lift.ir.types import has_array
+from lift.ir.terms import Idx, Lam, Let, Term, Var, walk
+from lift.ir.types import byte_size, has_array
+
+_COPIED_BYTES = 256
+"""A state this small may lie in registers, where a copy is free and a choice of side is not."""
+
+
+def is_parallel(term: Term) -> bool:
+    return any(is_call(node, GENERATE_PAR) for node in walk(term))
+
+
+def alternates(function: Term) -> bool:
+    """Whether a loop's steps should write two buffers in turn."""
+    assert isinstance(function, Lam)
+    state, step = function.params[0], function.body
+    if continues(step, state):
+        return alternates(step.children[2])
+    if not has_array(step.type) or is_elementwise(step, state):
+        return False
+    return byte_size(step.type) > _COPIED_BYTES or is_parallel(step)
 
 
 def continues(step: Term, state: Var) -> bool:

@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 
 from lift.ir import patterns as p
 from lift.ir.errors import ProgramError
-from lift.ir.primitives import FIELD, IF, IN_RANGE, INDEX, Primitive, is_call
+from lift.ir.primitives import FIELD, IN_RANGE, INDEX, Primitive, is_call
 from lift.ir.terms import Call, Idx, Lam, Term, Var, size_of, walk
 from lift.ir.types import Array, has_array
 
 LAYOUTS = (p.JOIN, p.SPLIT, p.TRANSPOSE, p.TAKE, p.REVERSE)
 """Around a loop, these become the indices that it writes to."""
+
+HOST_LOOPS = (p.ITERATE, p.WHILE, *p.FOLDS)
+"""The loops that may hold parallel ones: the host then runs them, and launches kernels."""
 
 VECTOR_WIDTHS = (2, 4, 8, 16)
 MAX_UNROLLED = 4096
@@ -132,11 +135,16 @@ def vector_obstacle(lane: Var, body: Term) -> str | None:
     return None
 
 
+def stays_on_host(term: Term, child: Term) -> bool:
+    """Whether a part of a term may hold parallel loops, given that the term may."""
+    return not isinstance(child, Lam) or is_call(term, *HOST_LOOPS)
+
+
 def check_loops(term: Term, at_top: bool = True, copies: int = 1) -> None:
     """Refuse a kind of loop where it can't run. Indices must have been checked already."""
     if is_call(term, p.GENERATE_PAR):
         if not at_top:
-            message = "a GeneratePar can't be inside a branch or a loop of another kind"
+            message = "a GeneratePar can't be inside a loop other than Iterate, While or Fold"
             raise ProgramError(message, term.span, "Directly nested GeneratePars form one grid.")
         check_loops(Nest.of(term, [p.GENERATE_PAR]).body, False, copies)
         return
@@ -152,6 +160,5 @@ def check_loops(term: Term, at_top: bool = True, copies: int = 1) -> None:
         if count is None or (copies := copies * count) > MAX_UNROLLED:
             message = f"an unrolled loop needs a fixed length, and at most {MAX_UNROLLED} copies"
             raise ProgramError(message, term.span)
-    for k, child in enumerate(term.children):
-        nested = isinstance(child, Lam) or (is_call(term, IF) and k > 0)
-        check_loops(child, at_top and not nested, copies)
+    for child in term.children:
+        check_loops(child, at_top and stays_on_host(term, child), copies)

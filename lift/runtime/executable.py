@@ -162,5 +162,5 @@ class Executable(ABC):
     def is_shared(self, allocation: Allocation) -> bool:
         """Whether the host reads or writes a resident allocation, rather than only kernels."""
         module = self.module
-        buffers = (*module.inputs, *module.outputs, *filter(None, [module.fault]))
+        buffers = (*module.inputs, *module.outputs, *filter(None, [module.fault, module.signal]))
         return any(module.places[buffer].allocation is allocation for buffer in buffers)

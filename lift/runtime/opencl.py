@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from lift.codegen.control import Branch, Launch, Repeat, Steps, While
+from lift.codegen.loops import Buffer
 from lift.ir.errors import DeviceError
 from lift.runtime.devices import Device, check_not_forked
 from lift.runtime.executable import Executable, Interface, Values
+
+_MAX_QUEUED = 256
+"""The host waits after this many launches: each takes memory, and an interrupt waits for all."""
+
+
+class _FaultError(Exception):
+    """A kernel found an index out of range, so there is no use in launching more."""
 
 
 class OpenCLExecutable(Executable):
@@ -24,7 +34,7 @@ class OpenCLExecutable(Executable):
             (cl.Kernel(program, k.name), (k.workers,)) for k in module.kernels if program
         ]
         buffers = {each: self._wrap(memory, True) for each, memory in self.resident.items()}
-        self._buffers = buffers
+        self._buffers, self._queued = buffers, 0
         self._copied = [
             (buffers[each], memory)
             for each, memory in self.resident.items()
@@ -63,8 +73,9 @@ class OpenCLExecutable(Executable):
         try:
             for buffer, memory in self._copied:
                 cl.enqueue_copy(queue, buffer, memory)
-            for kernel, workers in self._kernels:
-                cl.enqueue_nd_range_kernel(queue, kernel, workers, (1,))
+            self._queued = 0
+            with suppress(_FaultError):
+                self._perform(self.module.steps)
             for buffer, memory in fetched:
                 cl.enqueue_copy(queue, memory, buffer)
         except cl.Error as error:
@@ -72,6 +83,47 @@ class OpenCLExecutable(Executable):
         finally:
             # Even after an interrupt, no kernel may outlive the arrays that it uses.
             queue.finish()
+
+    def _perform(self, steps: Steps) -> None:
+        for step in steps:
+            match step:
+                case Launch(number):
+                    self._enqueue(*self._kernels[number])
+                case Repeat(count, body):
+                    for _ in range(self._signalled() if count is None else count):
+                        self._perform(body)
+                case While(prepare, body):
+                    self._perform(prepare)
+                    while self._signalled():
+                        self._perform(body + prepare)
+                case Branch(then, otherwise):
+                    self._perform(then if self._signalled() else otherwise)
+
+    def _enqueue(self, kernel: Any, workers: tuple[int]) -> None:
+        if self._queued == _MAX_QUEUED:
+            self._wait()
+        self._cl.enqueue_nd_range_kernel(self._device.queue, kernel, workers, (1,))
+        self._queued += 1
+
+    def _wait(self) -> None:
+        self._device.queue.finish()
+        self._queued = 0
+        if self.module.fault and self._read(self.module.fault):
+            raise _FaultError
+
+    def _signalled(self) -> int:
+        assert self.module.signal is not None
+        self._wait()
+        return self._read(self.module.signal)
+
+    def _read(self, cell: Buffer) -> int:
+        """The first number in a buffer, while no kernel runs."""
+        place = self.module.places[cell]
+        memory = self.resident[place.allocation][place.offset : place.offset + 8]
+        if not self._device.shares_memory:
+            source = self._buffers[place.allocation]
+            self._cl.enqueue_copy(self._device.queue, memory, source, src_offset=place.offset)
+        return int(memory.view(np.int64)[0])
 
 
 def _bytes(array: Values) -> Values:

@@ -37,7 +37,7 @@ def test_a_tiled_product(target):
     ("source", "cause"),
     [
         ("Generate(2, i => GeneratePar(4, j => xs[j]))", "can't be inside"),
-        ("if xs[0] > 0 then GeneratePar(8, j => xs[j]) else xs", "can't be inside"),
+        ("GeneratePar(2, i => Iterate(i, a => GeneratePar(8, j => a[j]), xs))", "can't be inside"),
         ("GenerateVec(3, j => xs[j])", "its length is 3"),
         ("GenerateVec(4, j => xs)", "its elements are arrays"),
         ("GenerateVec(4, j => xs[Int(xs[j])])", "must be checked"),

@@ -1,0 +1,133 @@
+"""What each variable of a term stands for while it is lowered, and room for new values.
+
+A value is nested tuples whose leaves are expressions (scalars) and views (arrays); an array of
+tuples is a tuple of views.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from lift.codegen import loops as ir
+from lift.codegen.access import Access, stored_as
+from lift.codegen.emitter import widen
+from lift.codegen.loops import Buffer, Expr, Variable
+from lift.codegen.views import View
+from lift.ir import patterns as p
+from lift.ir.nests import loop_of
+from lift.ir.sizes import Size, Symbol, size
+from lift.ir.terms import Call, Idx, Lam, Term, Var, size_of
+from lift.ir.types import INT64, Type, assemble, flatten, leaves, map_leaves
+
+Value = Any
+
+
+class Environment(Access, ABC):
+    def __init__(self) -> None:
+        super().__init__()
+        self.values: dict[Symbol, Value] = {}
+        self._indices: dict[Symbol, Size] = {}
+
+    @abstractmethod
+    def value(self, term: Term, name: str = "t") -> Value:
+        """A term's value. Any room that it needs is called `name`."""
+
+    @abstractmethod
+    def write(self, term: Term, destination: Value) -> None:
+        """Put a term's value at a destination."""
+
+    def _allocate(self, name: str, type: Type, lanes: int = 1, changes: bool = False) -> Value:
+        """Room for a value: a variable for each scalar, and a buffer for each array."""
+        places: list[Variable | View] = []
+        for shape, scalar in leaves(type):
+            if shape:
+                buffer = Buffer(name, stored_as(scalar.computed), math.prod(shape))
+                places.append(replace(View.dense(buffer, scalar.computed, shape), changes=changes))
+                self.emit(ir.Allocate(buffer))
+            else:
+                places.append(variable := Variable(name, scalar.computed, lanes))
+                self.emit(ir.Declare(variable))
+        return assemble(type, places)
+
+    def _stored(self, term: Call, name: str) -> Value:
+        destination = self._allocate(name, term.type, self._lanes_of(term))
+        self.write(term, destination)
+        return destination
+
+    def _loaded(self, value: Value) -> Value:
+        """A value whose scalars are expressions, not places in memory."""
+        return map_leaves(
+            lambda v: self.load(v) if isinstance(v, View) and not v.axes else v, value
+        )
+
+    def _at(self, value: Value, *indices: Size) -> Value:
+        return map_leaves(lambda view: view.at(*indices), value)
+
+    def _copy(self, value: Value, destination: Value) -> None:
+        pairs = list(zip(flatten(self._loaded(value)), flatten(destination), strict=True))
+        if len(pairs) > 1:
+            # The parts change together: one may be the old value of another.
+            pairs = [(self.bind(a, "new") if isinstance(a, Expr) else a, b) for a, b in pairs]
+        for source, target in pairs:
+            if isinstance(target, Variable):
+                self.emit(ir.Assign(target, widen(source, target.lanes)))
+            elif not target.axes:
+                self.store(target, source)
+            elif source is not target:
+                with self.loop("i", size(target.shape[0])) as i:
+                    self._copy(source.at(i), target.at(i))
+
+    def _bind(self, var: Var, term: Term) -> None:
+        if var.extent is not None:
+            self._indices[var] = self._checked(term, var.name)
+        else:
+            self._name(var, self.value(term, var.name))
+
+    def _name(self, var: Var, value: Value) -> None:
+        def named(leaf: Expr | View) -> Expr | View:
+            return leaf if isinstance(leaf, View | Variable) else self.bind(leaf, var.name)
+
+        self.values[var] = map_leaves(named, self._loaded(value))
+
+    def _enter(self, function: Term, *args: Value) -> Term:
+        assert isinstance(function, Lam)
+        for param, arg in zip(function.params, args, strict=True):
+            if isinstance(arg, Size):
+                self._indices[param] = arg
+            else:
+                self._name(param, arg)
+        return function.body
+
+    def _size(self, term: Term) -> Size:
+        return size_of(term).substitute(self._indices)
+
+    def _checked(self, term: Term, name: str) -> Size:
+        assert isinstance(term, Call)
+        length, index = size_of(term.args[0]), term.args[1]
+        wide = self.index(self._size(index)) if isinstance(index, Idx) else self.value(index)
+        position = self.bind(self.cast(wide, INT64), "index")
+        self.emit(ir.Check(position, int(length), term.span))
+        return self.define_index(Symbol(name, extent=length), position)
+
+    def _lanes_of(self, term: Term) -> int:
+        """The vector's width, if a term may differ among the lanes."""
+        for symbol in term.free if self.lane else ():
+            if symbol.extent and self.lane in self._indices[symbol].symbols:
+                return self.width
+            for part in () if symbol.extent else flatten(self.values[symbol]):
+                if self.lane in part.offset.symbols if isinstance(part, View) else part.lanes > 1:
+                    return self.width
+        return 1
+
+    def _iterations(self, term: Call) -> Iterator[Size]:
+        """The index of a loop: once inside a `for`, or each value in turn if it is unrolled."""
+        count, name = self._size(term.args[0]), loop_of(term)[0].name
+        if term.op in (p.GENERATE_UNROLL, p.FOLD_UNROLL):
+            yield from map(size, range(int(count)))
+        elif count.interval[1] > 0:
+            with self.loop(name, count) as index:
+                yield index

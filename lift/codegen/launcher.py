@@ -1,0 +1,65 @@
+"""The host's steps as one C function, which takes the address of each allocation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lift.codegen.control import Branch, Launch, Repeat, Steps, While
+from lift.codegen.loops import Buffer
+from lift.codegen.module import Kernel, Module
+
+
+def print_launcher(module: Module, cores: int) -> str:
+    return "\n".join(_Launcher(module, cores).lines())
+
+
+class _Launcher:
+    def __init__(self, module: Module, cores: int) -> None:
+        self._module, self._cores = module, cores
+        self._memory = {each: f"memory[{k}]" for k, each in enumerate(module.allocations)}
+
+    def lines(self) -> Iterator[str]:
+        yield "void lift_run(void **memory) {"
+        yield from self._block(self._module.steps)
+        yield "}"
+
+    def _block(self, steps: Steps) -> Iterator[str]:
+        return (f"  {line}" for line in self._steps(steps))
+
+    def _steps(self, steps: Steps) -> Iterator[str]:
+        fault, signal = self._module.fault, self._module.signal
+        for step in steps:
+            match step:
+                case Launch(number):
+                    yield from self._launch(self._module.kernels[number])
+                    continue
+                case Repeat(count, body):
+                    start = self._read(signal) if count is None else count
+                    yield f"for (long left = {start}; left > 0; left--) {{"
+                case While(prepare, body):
+                    yield "for (;;) {"
+                    yield from self._block(prepare)
+                    yield f"  if (!{self._read(signal)}) break;"
+                case Branch(then, body):
+                    yield f"if ({self._read(signal)}) {{"
+                    yield from self._block(then)
+                    yield "} else {"
+            yield from self._block(body)
+            if fault:
+                # After a fault kernels do nothing, so the signal would never change.
+                yield f"  if ({self._read(fault)}) return;"
+            yield "}"
+
+    def _launch(self, kernel: Kernel) -> Iterator[str]:
+        args = "".join(f", {self._memory[each]}" for each in self._module.arguments(kernel))
+        if kernel.workers == 1:
+            yield f"{kernel.name}(0{args});"
+            return
+        yield f"#pragma omp parallel for schedule(dynamic) num_threads({self._cores})"
+        yield f"for (long worker = 0; worker < {kernel.workers}; worker++)"
+        yield f"  {kernel.name}(worker{args});"
+
+    def _read(self, cell: Buffer | None) -> str:
+        assert cell is not None
+        place = self._module.places[cell]
+        return f"((long *){self._memory[place.allocation]})[{place.offset // 8}]"

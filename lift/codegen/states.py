@@ -1,0 +1,197 @@
+"""Lowering the loops that carry a state from one step to the next.
+
+A state is updated in place where each element reads only its own old value. Otherwise it has two
+sides, and each step reads one and writes the other.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lift.codegen import loops as ir
+from lift.codegen.environment import Environment, Value
+from lift.codegen.loops import Expr, Variable
+from lift.codegen.updates import alternates, continues, is_elementwise, is_parallel
+from lift.codegen.views import View
+from lift.ir import patterns as p
+from lift.ir.primitives import TUPLE, is_call, literal_value
+from lift.ir.sizes import Size, Symbol, size
+from lift.ir.terms import Call, Idx, Lam, Term, size_of, unlet, walk
+from lift.ir.types import BOOL, INT64, Array, Type, flatten, has_array
+
+
+@dataclass(frozen=True)
+class _State:
+    places: Value
+    side: Variable | None = None
+    """If `places` is an array of two states: which of them is the latest."""
+
+
+class States(Environment):
+    def _room(self, name: str, term: Call, function: Term, type: Type) -> _State:
+        if not alternates(function):
+            return _State(self._allocate(name, type, self._lanes_of(term), changes=True))
+        sides = self._allocate(name, Array(size(2), type), changes=True)
+        return _State(sides, self.variable("side", self.index(size(0))))
+
+    def _first(self, state: _State) -> Value:
+        return self._at(state.places, size(0)) if state.side else state.places
+
+    def _state(self, name: str, term: Call, function: Term, init: Term) -> _State:
+        state = self._room(name, term, function, init.type)
+        self.write(init, self._first(state))
+        return state
+
+    def _side(self, side: Variable) -> Size:
+        return self.define_index(Symbol("latest", extent=size(2)), side)
+
+    def _latest(self, state: _State) -> Value:
+        if state.side is None:
+            return state.places
+        return self._loaded(self._at(state.places, self._side(state.side)))
+
+    def _step(self, function: Term, state: _State, *args: Value) -> None:
+        assert isinstance(function, Lam)
+        var, body = function.params[0], function.body
+        if continues(body, var):
+            assert isinstance(body, Call)
+            self._enter(function, self._latest(state), *args)
+            self._run_fold(body, state)
+        elif state.side:
+            other = self.op("Sub", [self.index(size(1)), state.side], INT64)
+            self.emit(ir.Assign(state.side, other))
+            new = self._side(state.side)
+            self._enter(function, self._at(state.places, size(1) - new), *args)
+            self.write(body, self._at(state.places, new))
+        elif not has_array(body.type) or is_elementwise(body, var):
+            self.write(self._enter(function, state.places, *args), state.places)
+        else:
+            following = self._allocate("next", body.type)
+            self.write(self._enter(function, state.places, *args), following)
+            self._copy(following, state.places)
+
+    def _fold(self, term: Call, name: str) -> Value:
+        state = self._state(name if name != "t" else "acc", term, term.args[2], term.args[1])
+        self._run_fold(term, state)
+        return self._latest(state)
+
+    def _run_fold(self, term: Call, state: _State) -> None:
+        for index in self._iterations(term):
+            self._step(term.args[2], state, index)
+
+    def _reduce(self, term: Call, name: str, steps: Value = None) -> Value:
+        function, init, source = term.args
+        elements = self.value(source)
+        state = self._state("acc", term, function, init)
+        with self.loop("k", p.length_of(source)) as k:
+            self._step(function, state, self._at(elements, k))
+            if steps is not None:
+                self._copy(self._latest(state), self._at(steps, k))
+        return self._latest(state)
+
+    def _write_sweep(self, term: Call, destination: Value) -> None:
+        state = self._allocate("kept", term.args[1].type, changes=True)
+        self.write(term.args[1], state)
+        for index in self._iterations(term):
+            bindings, pair = unlet(self._enter(term.args[2], state, index))
+            for binding in bindings:
+                self._bind(*binding)
+            if is_call(pair, TUPLE):
+                self.write(pair.args[1], self._at(destination, index))
+                following = self.value(pair.args[0])
+            else:
+                following, element = self.value(pair)
+                self._copy(element, self._at(destination, index))
+            own = {view.buffer for view in flatten(state) if isinstance(view, View)}
+            if any(isinstance(view, View) and view.buffer in own for view in flatten(following)):
+                self._copy(following, apart := self._allocate("next", term.args[1].type))
+                following = apart
+            self._copy(following, state)
+
+    def _iterate(self, term: Call, name: str) -> Value:
+        _, function, init = term.args
+        if _is_peeled(term):
+            return self._stored(term, name)
+        count, state = self._rounds(term), self._state("state", term, function, init)
+        with self.counted(Symbol("round"), count):
+            self._step(function, state)
+        return self._latest(state)
+
+    def _rounds(self, term: Call) -> Expr:
+        count = term.args[0]
+        if (fixed := literal_value(count)) is not None:
+            return self.index(size(int(fixed)))
+        rounds = self.index(self._size(count)) if isinstance(count, Idx) else self.value(count)
+        return self.bind(self.cast(rounds, INT64), "rounds")
+
+    def _write_iterate(self, term: Call, destination: Value) -> None:
+        """The first round reads the start where it lies, and the last writes the destination."""
+        if not _is_peeled(term):
+            self._copy(self._iterate(term, "state"), destination)
+            return
+        _, function, init = term.args
+        count, start = self._rounds(term), self.value(init)
+        state = self._room("state", term, function, init.type)
+        self._round_or_copy(function, count, 1, start, self._first(state))
+        if isinstance(count, ir.Index):
+            between: Expr = self.index(count.size - 2)
+        else:
+            two = self.index(size(2))
+            between = self.op("Sub", [self.op("Max", [count, two], INT64), two], INT64)
+        with self.counted(Symbol("round"), between):
+            self._step(function, state)
+        self._round_or_copy(function, count, 2, self._latest(state), destination)
+
+    def _round_or_copy(
+        self, function: Term, count: Expr, least: int, source: Value, destination: Value
+    ) -> None:
+        """One round if there are at least so many, and otherwise a copy."""
+        if isinstance(count, ir.Index):
+            self.write(self._enter(function, source), destination)
+            return
+        with self.block() as round:
+            self.write(self._enter(function, source), destination)
+        with self.block() as copy:
+            self._copy(source, destination)
+        test = self.op(">=", [count, self.index(size(least))], BOOL)
+        self.emit(ir.If(test, tuple(round), tuple(copy)))
+
+    def _while(self, term: Call, name: str) -> Value:
+        condition, function, init = term.args
+        state = self._state("state", term, function, init)
+        with self.block() as prepare:
+            test = self.value(self._enter(condition, self._latest(state)))
+        with self.block() as body:
+            self._step(function, state)
+        self.emit(ir.While(tuple(prepare), test, tuple(body)))
+        return self._latest(state)
+
+    def _reduce_by_index(self, term: Call, name: str) -> Value:
+        count, function, init, pairs = term.args
+        start, (keys, values) = self.value(init), self.value(pairs)
+        bins, length = self._allocate("bins", term.type, changes=True), size_of(count)
+        with self.loop("bin", length) as i:
+            self._copy(start, self._at(bins, i))
+        with self.loop("k", p.length_of(pairs)) as k:
+            key = self.bind(self.cast(self.load(keys.at(k)), INT64), "key")
+            low = self.op(">=", [key, self.index(size(0))], BOOL)
+            inside = self.op("and", [low, self.op("<", [key, self.index(length)], BOOL)], BOOL)
+            with self.block() as update:
+                position = self.define_index(Symbol("bin", extent=length), key)
+                self._step(function, _State(self._at(bins, position)), self._at(values, k))
+            self.emit(ir.If(inside, tuple(update)))
+        return bins
+
+
+def _is_peeled(term: Call) -> bool:
+    """Whether the first and last rounds of an `Iterate` get their own code.
+
+    That spares one core copying what all of them work on. Only an innermost loop is peeled, so
+    that nested ones don't multiply the code.
+    """
+    count, function, _ = term.args
+    rounds = literal_value(count)
+    if rounds is not None and rounds <= 2:
+        return False
+    inner = (node for node in walk(function) if is_call(node, p.ITERATE))
+    return has_array(term.type) and is_parallel(function) and not any(map(is_parallel, inner))

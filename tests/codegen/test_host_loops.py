@@ -1,0 +1,117 @@
+"""Loops and branches around parallel loops, and states that alternate between two buffers."""
+
+import numpy as np
+import pytest
+from backends import TARGETS, rules_of, run, whole_numbers
+
+import lift
+
+SHIFT = "GeneratePar(N, i => a[(i + 1) % N] + 1)"
+JACOBI = "Iterate(5, Pad(1, 1, Wrap) >> Slide(3, 1) >> Map(Sum), xs)"
+
+
+def compiled(body, xs, target):
+    source = f"def main(xs: [N]Int, n: Int) = {body}"
+    return lift.parse(source).compile(xs, 0, target=target, strategy="none")
+
+
+def shifted(xs, rounds):
+    return np.roll(xs, -rounds) + rounds
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("body", "truth"),
+    [
+        (f"Iterate(n, a => {SHIFT}, xs)", lambda xs, n: shifted(xs, max(n, 0))),
+        (f"Iterate(2, a => {SHIFT}, xs)", lambda xs, n: shifted(xs, 2)),
+        (f"Iterate(601, a => {SHIFT}, xs)", lambda xs, n: shifted(xs, 601)),
+        (f"Iterate(4, a => {SHIFT}, xs)[0]", lambda xs, n: shifted(xs, 4)[0]),
+        ("Iterate(n, a => GeneratePar(N, i => a[i] + 1), xs)", lambda xs, n: xs + max(n, 0)),
+        (
+            f"Iterate(3, b => Iterate(n, a => {SHIFT}, b), xs)",
+            lambda xs, n: shifted(xs, 3 * max(n, 0)),
+        ),
+        (
+            "Fold(4, xs, (b, j) => Fold(j, b, (a, k) => GeneratePar(N, i => a[N-1-i] + j * k)))",
+            lambda xs, n: xs + 11,
+        ),
+        (
+            f"Field(0, While((a, k) => k < n, (a, k) => ({SHIFT}, k + 1), (xs, 0)))",
+            lambda xs, n: shifted(xs, max(n, 0)),
+        ),
+        (
+            f"While(a => Sum(GeneratePar(N, i => a[i] - xs[i])) < n * N, a => {SHIFT}, xs)",
+            lambda xs, n: shifted(xs, max(n, 0)),
+        ),
+        (
+            f"let a = xs in if n > 2 then {SHIFT} else Reverse(xs)",
+            lambda xs, n: shifted(xs, 1) if n > 2 else xs[::-1],
+        ),
+        (
+            "Iterate(n, a => Generate(N, i => a[(i + 1) % N] + 1), xs)",
+            lambda xs, n: shifted(xs, max(n, 0)),
+        ),
+    ],
+)
+def test_loops_and_branches_around_kernels(body, truth, target):
+    xs = whole_numbers(101, dtype=np.int32)
+    program = compiled(body, xs, target)
+    for n in (3, 0, 4, -1, 1):
+        np.testing.assert_array_equal(program(xs, n), truth(xs, n))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_state_of_arrays_and_scalars(target):
+    step = "(a, b, s, odd) => (GeneratePar(N, i => b[N - 1 - i] + s), a, s + a[0], !odd)"
+    xs = whole_numbers(9, dtype=np.int32)
+    a, b, s = xs, xs[::-1], 1
+    for _ in range(5):
+        a, b, s = b[::-1] + s, a, s + a[0]
+    result = compiled(f"Iterate(n, {step}, (xs, Reverse(xs), 1, False))", xs, target)(xs, 5)
+    np.testing.assert_equal(tuple(result), (a, b, s, True))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_array_that_every_round_reads_keeps_its_memory(target):
+    body = """
+      let ys = GeneratePar(N, i => 2 * xs[i]) in
+      Iterate(n, a =>
+        let b = GeneratePar(N, i => a[i] + ys[i]) in
+        let c = GeneratePar(N, i => b[N - 1 - i]) in
+        GeneratePar(N, i => c[N - 1 - i]), xs)"""
+    xs = whole_numbers(50, dtype=np.int32)
+    np.testing.assert_array_equal(compiled(body, xs, target)(xs, 3), 7 * xs)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("loop", ["Iterate(2000000000", "Iterate(n", "While(a => n > 0"])
+def test_an_index_error_stops_the_loop(loop, target):
+    xs = np.zeros(7, np.int32)
+    program = compiled(f"{loop}, a => GeneratePar(N, i => xs[a[i]] + a[i] + 1), xs)", xs, target)
+    with pytest.raises(lift.LiftError, match="index 7 is out of range for length 7"):
+        program(xs, 2_000_000_000)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("length", [300, 400_000])
+def test_the_default_strategy_shares_out_only_large_rounds(length, target):
+    xs = truth = whole_numbers(length)
+    for _ in range(5):
+        truth = np.roll(truth, 1) + truth + np.roll(truth, -1)
+    machine = lift.targets.find_target(target).machine
+    program = lift.parse(JACOBI).compile(xs, target=target)
+    np.testing.assert_array_equal(program(xs), truth)
+    assert ("parallelise" in rules_of(program)) == (length > 300 and machine.cores > 1)
+    assert length > 300 or program.stats.kernels == 1
+    assert "next" not in program.source, "no round copies the state"
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_scan_of_large_states(target):
+    rows = whole_numbers(5, 80)
+    source = "Scan((a, row) => VVAdd(Reverse(a), row), rows[0], rows)"
+    truth = [rows[0]]
+    for row in rows:
+        truth.append(truth[-1][::-1] + row)
+    np.testing.assert_array_equal(run(source, rows, target=target), truth[1:])
