@@ -22,6 +22,7 @@ from lift.ir.terms import (
     Term,
     Var,
     instantiate,
+    let,
     size_of,
     transform,
     unlet,
@@ -202,8 +203,19 @@ class _Writer:
             loop, body = loop_of(term)
             with self._block(self._header(term, loop.index)):
                 self._assign(_at(destination, loop.index), body)
+        elif op is p.SWEEP:
+            self._sweep(destination, term)
         else:
             self._carried(destination, term)
+
+    def _sweep(self, destination: str, term: Call) -> None:
+        function = term.args[2]
+        assert isinstance(function, Lam)
+        (state, index), (bindings, pair) = function.params, unlet(function.body)
+        self.define(state, term.args[1])
+        with self._block(self._header(term, index)):
+            self._assign(_at(destination, index), let(bindings, field(pair, 1)))
+            self._assign(state.name, field(pair, 0))
 
     def _header(self, loop: Call, index: Var) -> str:
         count = self.expression(loop.args[0])

@@ -93,6 +93,16 @@ FOLD, FOLD_UNROLL = FOLDS = tuple(
 )
 
 
+@built_in("Sweep", "size value function", binders=lambda t, n, x: [x.type, size_of(n)])
+def SWEEP(t: Typing, n: Term, init: Term, f: Term) -> Type:
+    """A `Generate` in order, in which each iteration hands a state on to the next."""
+    t.require("Sweep needs a length that isn't negative", compare(size_of(n), ">=", 0))
+    items = t.items(f)
+    t.require("Sweep needs a pair: the next state and an element", compare(len(items), "==", 2))
+    t.same("the next state must have the type of the start", f, init, (items[0], init.type))
+    return Array(size_of(n), items[1])
+
+
 def generate(index: Var, body: Term, kind: Primitive = GENERATE) -> Call:
     assert index.extent is not None
     return kind(Idx(index.extent), Lam((index,), body))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lift.ir.patterns import CONCAT, FOLDS, GENERATES, ITERATE, WHILE, ZIP
+from lift.ir.patterns import CONCAT, FOLDS, GENERATES, ITERATE, SWEEP, WHILE, ZIP
 from lift.ir.primitives import (
     ARRAY,
     BUILT_INS,
@@ -45,7 +45,7 @@ _WIDTH = 88
 _LOOSE, _PIPE, _OR, _AND, _COMPARE, _SUM, _PRODUCT, _UNARY, _ATOM = range(9)
 _LEVELS = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "%": _PRODUCT}
 _OPERATORS = {op: symbol for symbol, op in INFIX.items()}
-_NEVER_PIPED = (ZIP, CONCAT, ITERATE, WHILE, FIELD, IN_RANGE, *GENERATES, *FOLDS)
+_NEVER_PIPED = (ZIP, CONCAT, ITERATE, WHILE, SWEEP, FIELD, IN_RANGE, *GENERATES, *FOLDS)
 _RESERVED = {"True", "False", "Inf", "Index", "Length", "Require", "Min", "Max", *SCALARS}
 
 Text = tuple[str, int]

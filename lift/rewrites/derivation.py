@@ -14,7 +14,18 @@ from lift.ir.machine import Machine
 from lift.ir.nests import check_loops, loop_of
 from lift.ir.patterns import FOLDS, GENERATES
 from lift.ir.primitives import IF, is_call
-from lift.ir.terms import Call, Function, Term, binders, let, live_let, unlet, walk, with_children
+from lift.ir.terms import (
+    Binding,
+    Call,
+    Function,
+    Term,
+    binders,
+    let,
+    live_let,
+    unlet,
+    walk,
+    with_children,
+)
 from lift.rewrites.rule import Context, Rule
 from lift.syntax.modules import suggest
 
@@ -85,6 +96,9 @@ class Derivation:
             raise RewriteError(f"there is no stage called {name}")
         return stages.index(name)
 
+    def _history(self, stage: str) -> Iterator[tuple[Binding, ...]]:
+        return (unlet(step.before.body)[0] for step in self.steps if step.site.stage == stage)
+
     def matches(self, rule: Rule, site: Site) -> list[tuple[Path, Term]]:
         if rule.matches is None:
             return [((), self.function.body)]
@@ -132,7 +146,9 @@ class Derivation:
         taken = {var.name for var in function.params}
         if rule.matches:
             taken.update(self.stages(), (var.name for var in binders(root)))
-        context = Context(self.exact, function.requirements, taken, unlet(function.body)[0])
+        context = Context(
+            self.exact, function.requirements, taken, unlet(function.body)[0], self._history
+        )
         replacement = rule.rewrite(term, context, **parameters)
         new = _replace(root, path, replacement)
         if any(is_call(node, *GENERATES[1:], *FOLDS[1:]) for node in walk(new)):

@@ -90,7 +90,7 @@ class _PatternBuilder(Elaborator):
         return Call(op, args, Unknown(), span)
 
     def binders(self, op: Primitive, others: list[Term]) -> Sequence[Binder]:
-        folds = (p.REDUCE, p.SCAN, p.REDUCE_BY_INDEX, *p.FOLDS)
+        folds = (p.REDUCE, p.SCAN, p.REDUCE_BY_INDEX, p.SWEEP, *p.FOLDS)
         return [Unknown() for _ in range(2 if op in folds else 1)]
 
     def size_argument(self, op: Primitive, value: Value) -> Term:

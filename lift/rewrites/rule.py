@@ -22,10 +22,17 @@ class Context:
     """What a rule may know of the program around the term that it rewrites."""
 
     def __init__(
-        self, exact: bool, facts: Iterable[Requirement], taken: set[str], stages: Sequence[Binding]
+        self,
+        exact: bool,
+        facts: Iterable[Requirement],
+        taken: set[str],
+        stages: Sequence[Binding],
+        history: Callable[[str], Iterable[Sequence[Binding]]],
     ) -> None:
         self.exact = exact
         self.stages = stages
+        self.history = history
+        """The program's stages, as they were before each rewrite of the named one."""
         self.requirements = list(facts)
         self.taken = taken
         """The names that the inputs, the stages and this stage's variables have."""

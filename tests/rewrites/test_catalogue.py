@@ -122,6 +122,11 @@ CASES: list[Case] = [
      "let t = Generate(12, i => xs[i] * i) in Generate(5, o => t[2 * o] + t[2 * o + 3])",
      "Generate(5, o => let t_part = Generate(4, i2 => xs[2 * o + i2] * (2 * o + i2)) in "
      "t_part[0] + t_part[3])"),
+    ("slide-window", {"arrays": "t"},
+     "Generate(5, o => let t = Generate(4, r => Abs(xs[2 * o + r])) in t[0] - t[3])",
+     "Sweep(5, Generate(2, r2 => Abs(xs[r2])), (kept, o) => "
+     "let t = Concat(kept, Generate(2, r => Abs(xs[2 * o + r + 2]))) in "
+     "(t >> Drop(2), t[0] - t[3]))"),
     ("merge", {"arrays": "a,b"},
      "let a = Generate(12, i => xs[i] + 1) in let b = Generate(12, j => xs[j] * 2) in (b, a)",
      "let (a, b) = Generate(12, i => (xs[i] + 1, xs[i] * 2)) >> Unzip in (b, a)"),
@@ -141,6 +146,9 @@ CASES: list[Case] = [
 ]  # fmt: skip
 
 INEXACT: list[Case] = [
+    ("separate", {},
+     "let G = A >> Map2D(Float32) in Generate(2, y => Generate(2, x => "
+     "Fold(2, 1, (s, a) => s + Fold(3, 0, (t, b) => t + G[y + a][x + b]))))", "let rows ="),
     ("polynomials", {}, "GenerateVec(4, i => Exp(fs[i]))", "FromBits("),
 ]
 """Their outcomes are too long to spell out, so each case has a part of its own."""
@@ -196,6 +204,10 @@ REFUSALS: list[Case] = [
     ("pack", {"array": "xs", "memory": "tape"}, LOOP, "private or global"),
     ("fold-elements", {}, "Fold(3, v, (a, k) => Generate(4, j => a[3 - j]))", "nothing matches"),
     ("transpose-tile", {"array": "v"}, "Generate(4, i => GenerateVec(4, j => v[j]))", "no read"),
+    ("slide-window", {"arrays": "t"},
+     "Generate(5, o => let t = Generate(4, r => xs[2 * o + r] + o) in t[0] - t[3])", "not shown"),
+    ("copy-schedule", {"source": "a", "targets": "b"},
+     "let a = Generate(12, i => xs[i]) in let b = Generate(12, j => -xs[j]) in (a, b)", "not all"),
     ("compute-at", {"array": "xs"}, LOOP, "no stage called xs"),
     ("compute-at", {"array": "t", "loop": "o"},
      "let t = Generate(12, i => xs[i] * i) in Generate(5, o => Sum(t))", "can't be bounded"),
@@ -232,7 +244,15 @@ def each(cases: list[Case]) -> pytest.MarkDecorator:
 
 
 def test_every_rule_has_a_case() -> None:
-    assert {case[0] for case in CASES + INEXACT} == set(Catalogue())
+    assert {case[0] for case in CASES + INEXACT} | {"copy-schedule"} == set(Catalogue())
+
+
+def test_a_schedule_is_copied_to_an_equal_stage() -> None:
+    stages = "let a = Generate(12, i => xs[i] + i) in let b = Generate(12, j => a[j] + j) in b"
+    copy = apply("split", stage="a", by=4) >> apply("copy-schedule", source="a", targets="b")
+    derivation = copy(derivation_of(f"{HEAD} {stages}"))
+    assert "a[4 * i_outer + i] + (4 * i_outer + i)" in body_of(derivation.function)
+    assert_keeps_the_meaning(derivation)
 
 
 def test_every_rule_describes_itself() -> None:

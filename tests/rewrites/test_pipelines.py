@@ -1,6 +1,7 @@
 """Many-stage programs: what is computed strip by strip, merged, peeled and separated."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -48,7 +49,7 @@ def test_a_chain_of_stencils_in_every_padding_mode(mode):
     assert_array_equal(compiled(image), expected)
     assert "peel" in rules_of(compiled)
     # Wrapped, the first strip needs the last row, and so the whole array.
-    assert (compiled.stats.kernels == 1) == (mode != "Wrap")
+    assert (compiled.stats.kernels < 3) == (mode != "Wrap")
     for step in compiled.derivation:
         if step.rule == "compute-at":
             assert_array_equal(step.program.interpret(image), expected)
@@ -108,3 +109,43 @@ def test_weights_that_are_an_input_are_not_separated():
     source = "image >> Pad2D(2, 2, Clamp) >> Slide2D(5, 1) >> Map2D(w => Dot(Join(w), Join(k)))"
     compiled, other = compile_for(AVX2, source, image, weights), whole_numbers(5, 5)
     assert_array_equal(compiled(image, other), correlate(image, other))
+
+
+def test_a_dear_overlap_is_kept_from_strip_to_strip():
+    image = whole_numbers(640, 75)
+    source = (
+        "let t = image >> Map2D(x => (x * x + 1) / 4 + x / 2) in"
+        " let u = image >> Map2D(x => x / 4 - x / 2) in"
+        " Zip2D(t, u) >> Slide(9, 1) >> Map(Transpose >> Map(Map(Mul) >> Sum))"
+    )
+    compiled = compile_for(SMALL, source, image)
+    products = ((image * image + 1) / 4 + image / 2) * (image / 4 - image / 2)
+    expected = sliding_window_view(products, 9, 0).sum(-1)
+    assert "slide-window" in rules_of(compiled)
+    assert_array_equal(compiled(image), expected)
+    assert_array_equal(compiled.derivation[-1].program.interpret(image), expected)
+
+
+@pytest.mark.parametrize(
+    "step", ["(Reverse(s), s[0] + i)", "let p = (s >> Map(Add(1)), s[1]) in if i > 9 then p else p"]
+)
+def test_a_sweep_hands_its_state_on(step):
+    xs, program = whole_numbers(3, dtype=np.int32), lift.parse(f"Sweep(4, xs, (s, i) => {step})")
+    turning = [xs[0], xs[2] + 1, xs[0] + 2, xs[2] + 3]
+    expected = turning if "Reverse" in step else xs[1] + np.arange(4)
+    assert_array_equal(program.interpret(xs), expected)
+    assert_array_equal(compile_for(SMALL, program, xs)(xs), expected)
+
+
+def test_fifty_layers_of_six_shapes_are_scheduled_six_times():
+    widths = [20, 20, 24, 24, 28, 28] + [20, 24, 28] * 15
+    layers = "".join(f" >> MMMul(W{k}) >> Transpose >> Map2D(x => x % 3)" for k in range(50))
+    weights = [
+        whole_numbers(n, m, seed=k, dtype=np.int32) for k, (m, n) in enumerate(pairwise(widths))
+    ]
+    xs = expected = whole_numbers(32, 20, dtype=np.int32)
+    for W in weights:
+        expected = expected @ W.T % 3
+    compiled = compile_for(AVX2, f"xs{layers}", xs, *weights)
+    assert_array_equal(compiled(xs, *weights), expected)
+    assert rules_of(compiled).count("register-tile") == len(set(pairwise(widths))) == 6

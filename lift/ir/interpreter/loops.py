@@ -90,6 +90,14 @@ def _scan(frame: Frame, term: Call) -> Value:
     return frame.stack(states) if states else frame.zeros(term.type)
 
 
+def _sweep(frame: Frame, term: Call) -> Value:
+    state, elements = frame.evaluate(term.args[1]), []
+    for k in range(int(size_of(term.args[0]))):
+        state, element = frame.apply(term.args[2], state, frame.constant(k, np.int64))
+        elements.append(element)
+    return frame.stack(elements) if elements else frame.zeros(term.type)
+
+
 def _iterate(frame: Frame, term: Call) -> Value:
     counts, state = frame.index(term.args[0]), frame.evaluate(term.args[2])
     for k in range(int(np.where(frame.active, counts, 0).max())):
@@ -141,6 +149,7 @@ LOOPS: dict[Primitive, Callable[[Frame, Call], Value]] = {
     p.FOLD: _fold,
     p.FOLD_UNROLL: _fold,
     p.SCAN: _scan,
+    p.SWEEP: _sweep,
     p.ITERATE: _iterate,
     p.WHILE: _while,
     p.REDUCE_BY_INDEX: _reduce_by_index,

@@ -29,14 +29,18 @@ def peel_borders(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile) -> bool:
         return False
     tests = _tests(nest.body, loop.index)
     has_tail = loop.extent % lanes and sum(read.trips for read in costs.reads) >= _MIN_READS
-    if not (tests or has_tail) or arithmetic(cursor.term) < cursor.machine.grain * lanes:
+    if (
+        not (tests or (has_tail and not costs.tiles))
+        or arithmetic(cursor.term) < cursor.machine.grain * lanes
+    ):
         return False
     for left, right in itertools.product(range(_MAX_BORDER_VECTORS + 1), repeat=2):
         first, count = left * lanes, (loop.extent // lanes - left - right) * lanes
         inner = index_variable(loop.name, count)
         body = substitute(nest.body, {loop.index: Idx(size(inner) + first)})
         if not _tests(without_settled_branches(body), inner):
-            settle_body(cursor, nest.loops[0].name)
+            if not costs.tiles:
+                settle_body(cursor, nest.loops[0].name)
             _peel(cursor, loop.name, [first, count], loop.extent)
             return True
     return False

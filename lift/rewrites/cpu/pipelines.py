@@ -31,6 +31,8 @@ _BYTES_PER_CYCLE = 8
 """What one core moves to or from memory."""
 _MAX_GROUP = 8
 _STRIPS_PER_CORE = 4
+_MIN_OVERLAP = 1.15
+"""Strips that compute this many rows for each that they need keep their overlap instead."""
 _MIN_SEPARATED = 16
 """A stencil with fewer points than this is as quick in one pass."""
 
@@ -211,12 +213,34 @@ class _Strips:
     def _carry_out(self, root: Var, group: dict[Var, _Member]) -> None:
         cursor, height = self._cursor, self._height(group)
         cursor.stage = root.name
+        sliding, count = self._worth_sliding(group, height), int(trip_count(group[root].loop))
+        runs = 2 * self._machine.cores
+        even = [h for h in range(height, height // 2, -1) if math.ceil(count / h) % runs == 0]
+        height, sliding = (even[0], sliding) if even and sliding else (height, [])
         reason = f"what a strip of {height} rows needs fits the cache"
         strip = cursor.split(label(group[root].loop), height, "strip", reason)
+        parts = {}
         for producer, member in list(group.items())[1:]:
             kept = f"{member.rows(height) * member.row_bytes / 1024:,.0f} KiB stay in the cache"
             whole = f"{byte_size(producer.type) / 1024:,.0f} KiB"
             again = max(0, member.rows(height) / height / abs(member.scale) - 1)
             reason = f"{kept}, in place of {whole} in memory, for {again:.0%} more work"
             self._notes[producer] = f"computed for each strip of {root.name}: {reason}"
+            parts[producer] = cursor.fresh(f"{producer.name}_part")
             cursor.do("compute-at", strip, reason, array=producer.name)
+        if sliding and (length := math.ceil(count / height) // runs) > 1:
+            cursor.split(strip, length, "run", "each core takes strips in order")
+            reason = "the overlap costs more to compute again than to keep"
+            arrays = [parts[producer] for producer in sliding]
+            cursor.do("slide-window", strip, reason, optional=True, arrays=arrays)
+
+    def _worth_sliding(self, group: dict[Var, _Member], height: int) -> list[Var]:
+        """The producers that read no other, and whose overlap is dearer than two copies of it."""
+        copy_cycles = 2 / self._machine.vector_bytes
+        return [
+            var
+            for var, member in list(group.items())[1:]
+            if member.loop.free.isdisjoint(group)
+            and member.rows(height) > _MIN_OVERLAP * member.scale * height > 0
+            and member.row_cycles > 2 * copy_cycles * member.row_bytes
+        ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 
 from lift.ir.nests import Nest
 from lift.ir.patterns import FOLD, GENERATE
@@ -18,7 +19,8 @@ from lift.rewrites.cpu.ranges import collapse
 from lift.rewrites.cpu.tiles import SHORT_FOLD, Costs
 from lift.rewrites.cpu.tiling import tile_folds
 from lift.rewrites.cpu.work import arithmetic, reads, trip_count
-from lift.rewrites.derivation import Derivation
+from lift.rewrites.derivation import Derivation, Site
+from lift.rewrites.rules.copies import digest, operands
 from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.strategy import Strategy
 
@@ -36,21 +38,34 @@ OPTIONAL_RULES = (
 def schedule_stages(omitted: frozenset[str]) -> Strategy:
     def run(derivation: Derivation) -> Derivation:
         cursor = Cursor(derivation, omitted)
-        seen = set(derivation.stages())
-        for stage, _ in cursor.stages():
-            cursor.stage, cursor.settled, cursor.peeled = stage.name, set(), set()
-            pending = [stage.name]
-            while pending:
-                cursor.stage = pending.pop()
-                while found := cursor.next_loop():
-                    (_schedule_nest if found[0].op is GENERATE else _schedule_fold)(cursor, *found)
-                # A rule may have moved part of the stage ahead of it, as a stage of its own.
-                if len(cursor.stages()) > len(seen):
-                    pending += [name for name in cursor.derivation.stages() if name not in seen]
-                    seen.update(pending)
+        alike: dict[object, list[str]] = defaultdict(list)
+        for stage, value in cursor.stages():
+            bound = tuple(operand in cursor.constants for operand in operands(value))
+            alike[digest(value), bound].append(stage.name)
+        for first, *others in alike.values():
+            before = cursor.derivation
+            _schedule_stage(cursor, first)
+            if others and cursor.derivation is not before:
+                reason = "they are the same function of their arrays"
+                parameters = {"source": first, "targets": others}
+                cursor.derivation = cursor.derivation.apply(
+                    "copy-schedule", Site(), parameters, reason
+                )
         return cursor.derivation
 
     return Strategy(run)
+
+
+def _schedule_stage(cursor: Cursor, stage: str) -> None:
+    cursor.settled, cursor.peeled = set(), set()
+    seen, pending = set(cursor.derivation.stages()), [stage]
+    while pending:
+        cursor.stage = pending.pop()
+        while found := cursor.next_loop():
+            (_schedule_nest if found[0].op is GENERATE else _schedule_fold)(cursor, *found)
+        # A rule may have moved part of the stage ahead of it, as a stage of its own.
+        pending += [name for name in cursor.derivation.stages() if name not in seen]
+        seen.update(pending)
 
 
 def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:
@@ -70,7 +85,7 @@ def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:
 def _schedule_scalars(cursor: Cursor, nest: Nest, at_top: bool) -> None:
     costs = Costs(nest.loops, nest.body, cursor.machine, cursor.constants_at(nest.loops[0].name))
     tile = costs.best(cursor.exact, cursor.settled)
-    if not costs.tiles and peel_borders(cursor, nest, costs, tile):
+    if not tile.packed and peel_borders(cursor, nest, costs, tile):
         return
     outer = [Part.of(loop) for loop in nest.loops]
     cursor.settled.update(part.name for part in outer)

@@ -93,7 +93,8 @@ class Costs:
         along, width = tile.along, tile.lanes * tile.vectors
         if tile.packed or not any(v.index is along and v.extent > width for v in self.loops):
             return []
-        return [r for r in self.hot if along and r.varies(along) and self._jumps(r, 4 * width)]
+        once = [read for read in self.hot if self._is_read_once(read)]
+        return [r for r in once if along and r.varies(along) and self._jumps(r, 4 * width)]
 
     def _jumps(self, read: Read, distance: int) -> bool:
         """Whether each step of a read goes this far, in an array that the cache can't hold."""
@@ -105,6 +106,10 @@ class Costs:
 
     def _distinct(self, read: Read) -> float:
         return self.elements * read.trips / self.reuse(read)
+
+    def _is_read_once(self, read: Read) -> bool:
+        """Whether its indices reach each element in about one way, unlike a stencil's."""
+        return self._distinct(read) <= 2 * math.prod(leaves(read.array.type)[0][0])
 
     def can_pack(self, read: Read) -> bool:
         alone = sum(other.array is read.array for other in self.reads) <= 2
@@ -167,7 +172,7 @@ class Costs:
             and read not in dense
             and self._jumps(read, _LINE)
             and self.can_pack(read)
-            and self._distinct(read) <= byte_size(read.array.type)
+            and self._is_read_once(read)
         )
         packing = sum(
             self._distinct(read) * _PACKING[dense.get(read)]

@@ -9,13 +9,18 @@ from lift.ir.bounds import check_indices
 from lift.ir.errors import RewriteError
 from lift.ir.nests import loop_of
 from lift.ir.primitives import INDEX, TUPLE, element, field, index_variable, is_call
+from lift.ir.prover import compare
 from lift.ir.regions import window
 from lift.ir.sizes import Size, maximum, minimum, size
 from lift.ir.terms import (
     Call,
     Idx,
+    Lam,
+    Let,
     Term,
     Var,
+    fingerprint,
+    idx,
     instantiate,
     let,
     size_of,
@@ -69,6 +74,71 @@ def compute_at(term: Call, context: Context, array: Any) -> Term:
         return element(local, size_of(node.children[1]) - start) if is_use else None
 
     return p.generate(loop.index, let([(local, part)], transform(body, redirect)), term.op)
+
+
+def _binds_arrays(term: Term) -> bool:
+    return is_call(term, p.GENERATE) and isinstance(loop_of(term)[1], Let)
+
+
+@rule("slide-window", "loops", _binds_arrays)
+def slide_window(term: Call, context: Context, arrays: Any) -> Term:
+    """Where each iteration computes rows that the last one had, they are kept instead.
+
+    Generate(m, o => let t = Generate(10, r => f(8 * o + r)) in g(t))
+    ~> Sweep(m, Generate(2, f), (kept, o) =>
+         let t = Concat(kept, Generate(8, r => f(8 * o + 2 + r))) in (Drop(8, t), g(t)))
+    """
+    loop, body = loop_of(term)
+    (bindings, rest), names = unlet(body), name_list("arrays", arrays)
+    windows = {var: value for var, value in bindings if var.name in names}
+    if (
+        not windows
+        or len(windows) != len(names)
+        or not context.proves(compare(p.length_of(term), ">", 1))
+    ):
+        raise RewriteError("the loop must bind each of the arrays, and run more than once")
+    local = {var for var, _ in bindings}
+    steps = {var: _shift(value, loop.index, local) for var, value in windows.items()}
+    starts = [
+        with_fresh_names(substitute(_rows(value, 0, -steps[var]), {loop.index: idx(0)}), context)
+        for var, value in windows.items()
+    ]
+    state = Var("kept", (init := _tupled(starts)).type)
+    for k, (var, value) in enumerate(windows.items()):
+        old = field(state, k) if len(starts) > 1 else state
+        windows[var] = p.CONCAT(old, _rows(value, -steps[var], 0))
+    kept = _tupled([p.DROP(idx(step), var) for var, step in steps.items()])
+    step = let([(var, windows.get(var, value)) for var, value in bindings], TUPLE(kept, rest))
+    return p.SWEEP(term.args[0], init, Lam((state, loop.index), step))
+
+
+def _tupled(parts: list[Term]) -> Term:
+    return TUPLE(*parts) if len(parts) > 1 else parts[0]
+
+
+def _rows(array: Term, start: int, stop: int) -> Term:
+    """A slice of a Generate, where a negative start and a stop up to 0 count from its end."""
+    length, function = int(p.length_of(array)), array.children[1]
+    first, name = start % length, loop_of(array)[0].name
+    return p.tabulate(name, length + stop - first, lambda r: instantiate(function, Idx(r + first)))
+
+
+def _shift(array: Term, index: Var, local: set[Var]) -> int:
+    """By how many rows an array moves on in each iteration of a loop, if some rows stay."""
+    length = p.length_of(array).constant if is_call(array, p.GENERATE) else None
+    if length and index.extent and array.free.isdisjoint(local):
+        row, body = loop_of(array)
+        uses = (node.size for node in walk(body) if isinstance(node, Idx))
+        sides = (s for use in uses for s in (use, *(a.left for a in use.operations())))
+        strides = {(s.stride(index), s.stride(row.index)) for s in sides}
+        ratios = {int(a // b) for a, b in strides if a and b and a.constant and b.constant}
+        for step in (ratio for ratio in ratios if 0 < ratio < length):
+            o, r = index_variable("o", index.extent - 1), index_variable("r", length - step)
+            later = substitute(body, {index: Idx(size(o) + 1), row.index: r.use})
+            further = substitute(body, {index: o.use, row.index: Idx(size(r) + step)})
+            if fingerprint(later) == fingerprint(further):
+                return step
+    raise RewriteError("its rows are not shown to be those of the last iteration, moved on")
 
 
 @rule("merge", "loops", None)
