@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lift.rewrites.rule import LEVELS, PYTHON_RULES, Rule
 from lift.rewrites.rules import (  # noqa: F401 - they register
+    chunks,
     copies,
     folds,
     fusion,

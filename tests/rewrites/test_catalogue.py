@@ -109,6 +109,24 @@ CASES: list[Case] = [
      "(acc, k_rest) => acc + xs[k_rest + 10])"),
     ("fold-fission", {}, SUM,
      "let parts = Generate(12, k => xs[k]) in Fold(12, 5, (acc, k_part) => acc + parts[k_part])"),
+    ("fold-chunks", {"by": 5}, "Fold(12, 5, (a, k) => if xs[k] != 0 then xs[k] else a)",
+     "let parts = Generate(2, chunk => Fold(4, xs[5 * chunk], "
+     "(acc, k2) => if xs[5 * chunk + k2 + 1] != 0 then xs[5 * chunk + k2 + 1] else acc)) in "
+     "Fold(2, Fold(2, 5, (acc, k3) => let x = parts[k3] in if x != 0 then x else acc), "
+     "(acc, k4) => if xs[k4 + 10] != 0 then xs[k4 + 10] else acc)"),
+    ("fold-lanes", {"ways": 4}, "Fold(12, (5, 1), ((a, b), k) => (a + xs[k], b * ys[k]))",
+     "let parts = Generate(4, way => Fold(3, (0, 1), "
+     "((a, b), k2) => (a + xs[4 * k2 + way], b * ys[4 * k2 + way]))) in Fold(4, (5, 1), "
+     "(acc, k3) => (Field(0, acc) + Field(0, parts[k3]), Field(1, acc) * Field(1, parts[k3])))"),
+    ("scan-chunks", {"by": 5}, "xs >> Scan(Add, 5)",
+     "let totals = Generate(2, chunk => Fold(5, 0, (acc, k) => acc + xs[5 * chunk + k])) in "
+     "let ends = totals >> Scan(Add, 5) in "
+     "Generate(3, chunk2 => (xs >> Pad(0, 3, Clamp) >> Split(5))[chunk2] "
+     ">> Scan(Add, if chunk2 == 0 then 5 else ends[Max(chunk2 - 1, 0)])) >> Join >> Take(12)"),
+    ("private-bins", {"by": 6}, "Generate(12, i => (xs[i], ys[i])) >> ReduceByIndex(3, Add, 5)",
+     "let parts = Generate(2, chunk => Generate(6, i2 => (xs[6 * chunk + i2], ys[6 * chunk + i2])) "
+     ">> ReduceByIndex(3, Add, 0)) in "
+     "Generate(3, bin => Fold(2, 5, (acc, k) => acc + parts[k][bin]))"),
     ("register-tile", {}, "Generate(3, i => Abs(Fold(4, 1, (a, k) => A[i][k] - a)))",
      "let tile = Fold(4, Generate(3, i_start => 1), "
      "(acc, k) => Generate(3, i => A[i][k] - acc[i])) in Generate(3, i_end => Abs(tile[i_end]))"),
@@ -193,6 +211,13 @@ REFUSALS: list[Case] = [
     ("interchange", {"order": "j,k"}, PRODUCT, "must rearrange the outer loops of i, j"),
     ("partial-fold", {"by": 4}, "Fold(12, 0, (a, k) => 2 * a + xs[k])", "its step is not Add"),
     ("split-accumulator", {"ways": 4}, "Fold(12, 0, (a, k) => a - xs[k])", "its step is not Add"),
+    ("fold-chunks", {"by": 4}, "Fold(12, 0, (a, k) => a - xs[k])", "not proved associative"),
+    ("fold-chunks", {"by": 13}, SUM, "not known to have 13 steps"),
+    ("fold-lanes", {"ways": 4}, "Fold(12, 0, (a, k) => xs[k])", "not proved commutative"),
+    ("scan-chunks", {"by": 4}, "xs >> Scan(Sub, 0)", "not proved associative"),
+    ("scan-chunks", {"by": 12}, "xs >> Scan(Add, 0)", "fits in one chunk"),
+    ("private-bins", {"by": 4}, "Zip(xs, ys) >> ReduceByIndex(3, Sub, 0)",
+     "not proved associative"),
     ("fold-fission", {}, "Generate(12, i => Fold(i, 0, (a, k) => a + xs[k]))", "not a size"),
     ("share-accumulator", {}, "Fold(3, 0, (a, i) => a + Fold(4, 1, (b, k) => b + A[i][k]))",
      "nothing matches"),
@@ -217,7 +242,7 @@ REFUSALS: list[Case] = [
     ("merge", {"arrays": "a,b"},
      "let a = Generate(12, i => xs[i]) in let b = Generate(4, j => xs[j]) in (a, b)", "differ"),
     ("vectorise", {}, LOOP, "its length is 12"),
-    ("vectorise", {}, "Generate(4, i => xs[v[i]])", "must be checked as it runs"),
+    ("vectorise", {}, "Generate(4, i => Scan(Add, 0, xs)[i])", "it makes an array"),
     ("vectorise", {}, "Generate(2, i => A[i])", "its elements are arrays"),
     ("parallelise", {"loop": "j"}, PRODUCT, "can't be inside"),
     ("unroll", {}, "Generate(5000, i => i)", "at most 4096 copies"),
@@ -230,6 +255,10 @@ REGROUPINGS: list[tuple[str, dict[str, Any], str]] = [
     ("extract-initialiser", {}, "{xs} >> Reduce(Add, 1)"),
     ("partial-fold", {"by": 4}, "Fold(12, 1, (a, k) => a + {xs}[k])"),
     ("split-accumulator", {"ways": 4}, "Fold(12, 1, (a, k) => a + {xs}[k])"),
+    ("fold-chunks", {"by": 5}, "Fold(12, (1, 2), ((a, n), k) => (a + {xs}[k], n + 1))"),
+    ("fold-lanes", {"ways": 5}, "Fold(12, 1, (a, k) => 1 + (a + {xs}[k]))"),
+    ("scan-chunks", {"by": 5}, "{xs} >> Scan(Add, 1)"),
+    ("private-bins", {"by": 5}, "Zip(ys, {xs}) >> ReduceByIndex(3, Add, 1)"),
     ("share-accumulator", {}, "Fold(3, 1, (a, i) => a + Fold(4, 0, (b, k) => b + {xs}[i + k]))"),
 ]
 

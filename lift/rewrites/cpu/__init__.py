@@ -9,8 +9,10 @@ from lift.ir.patterns import FOLDS, GENERATES
 from lift.ir.primitives import is_call
 from lift.ir.terms import walk
 from lift.rewrites.cpu.fusion import arrange_stages
+from lift.rewrites.cpu.layouts import choose_layouts
 from lift.rewrites.cpu.maths import inline_maths
 from lift.rewrites.cpu.pipelines import plan_pipelines
+from lift.rewrites.cpu.reductions import chunk_reductions
 from lift.rewrites.cpu.schedule import OPTIONAL_RULES, schedule_stages
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.strategy import Strategy, apply
@@ -29,6 +31,8 @@ def default(without: Iterable[str] = ()) -> Strategy:
     whole = (
         apply("index-form")
         >> arrange_stages
+        >> chunk_reductions(omitted)
+        >> choose_layouts
         >> plan_pipelines(omitted)
         >> schedule_stages(omitted)
         >> inline_maths

@@ -1,0 +1,244 @@
+"""Rules that cut a fold, a scan or a histogram into runs of steps that are computed apart.
+
+Each needs an associative operator, written `#` in the equations, and uses the start value once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lift.ir import patterns as p
+from lift.ir.errors import RewriteError
+from lift.ir.primitives import IF, TUPLE, element, field, index_variable, is_atomic, is_call
+from lift.ir.scalars import COMPARISONS
+from lift.ir.semigroups import Semigroup, semigroup
+from lift.ir.sizes import Size, maximum, minimum, size
+from lift.ir.terms import (
+    Binding,
+    Call,
+    Idx,
+    Lam,
+    Lit,
+    Term,
+    Var,
+    Word,
+    idx,
+    instantiate,
+    let,
+    size_of,
+)
+from lift.ir.types import BOOL
+from lift.rewrites.bindings import is_read, with_fresh_names
+from lift.rewrites.rule import Context, positive, rule
+
+Items = Callable[[Size], Term]
+"""What a step is given at each position: an index, or an element."""
+
+_MAX_RECOMPUTED_WEIGHT = 32
+"""A scan reads its elements twice. Heavier ones than this are stored."""
+
+
+def step_of(loop: Call) -> Lam:
+    return next(arg for arg in loop.args if isinstance(arg, Lam))
+
+
+def steps_in(loop: Call) -> int | None:
+    """The length of a Fold, a Scan or a ReduceByIndex, if it is fixed."""
+    return (size_of(loop.args[0]) if loop.op is p.FOLD else p.length_of(loop.args[-1])).constant
+
+
+def _applied(function: Lam, *args: Term) -> Term:
+    """A function's body, in which no argument is computed twice."""
+    bindings: list[Binding] = []
+    uses: list[Term] = []
+    for param, arg in zip(function.params, args, strict=True):
+        if is_atomic(arg) or is_read(arg):
+            uses.append(arg)
+        else:
+            bindings.append((param.renamed(), arg))
+            uses.append(bindings[-1][0])
+    return let(bindings, instantiate(function, *uses))
+
+
+class _Runs:
+    """A loop with an associative step, and the bindings that go ahead of its rewritten form."""
+
+    def __init__(self, loop: Call, context: Context, name: str, length: int) -> None:
+        self.context, self.step = context, step_of(loop)
+        self.ahead: list[Binding] = []
+        count, group = steps_in(loop), semigroup(self.step)
+        if group is None:
+            raise RewriteError("its operator is not proved associative")
+        if context.exact and group.rounds:
+            raise RewriteError("regrouping it would change its rounding")
+        if count is None or count < positive(name, length):
+            raise RewriteError(f"it is not known to have {length} steps")
+        self.count: int = count
+        self.group: Semigroup = group
+
+    def named(self, name: str, value: Term) -> Term:
+        if is_atomic(value):
+            return value
+        self.ahead.append((Var(self.context.fresh(name), value.type), self.apart(value)))
+        return self.ahead[-1][0]
+
+    def apart(self, term: Term) -> Term:
+        """The step occurs several times, and each copy's loops need names of their own."""
+        return with_fresh_names(term, self.context)
+
+    def result(self, term: Term) -> Term:
+        return let(self.ahead, self.apart(term))
+
+    def elements(self, array: Term) -> Items:
+        """Those of a Generate are computed where they are read."""
+        if is_call(array, p.GENERATE):
+            return lambda i: instantiate(step_of(array), Idx(i))
+        stored = self.named("source", array)
+        return lambda i: element(stored, i)
+
+    def total(self, count: int, items: Items) -> Term:
+        """A run of steps by itself. With no neutral value, it starts from its first operand."""
+        if self.group.neutral is not None:
+            return _fold(self.step, count, self.group.neutral, items)
+        first = _applied(self.group.operand, items(size(0)))
+        return _fold(self.step, count - 1, first, lambda k: items(k + 1))
+
+    def gathered(self, start: Term, parts: Term, done: int) -> Term:
+        """The parts of a Fold, and then the steps that come after the first `done`."""
+        count = int(p.length_of(parts))
+        total = _fold(self.group.combine, count, start, lambda k: element(parts, k))
+        return self.result(_fold(self.step, self.count - done, total, lambda k: Idx(k + done)))
+
+
+def _fold(step: Lam, count: int, start: Term, items: Items) -> Term:
+    acc, k = step.params[0].renamed("acc"), index_variable("k", count)
+    return p.fold(k, start, acc, _applied(step, acc, items(size(k)))) if count else start
+
+
+def _is_fold(term: Term) -> bool:
+    return is_call(term, p.FOLD)
+
+
+@rule("fold-chunks", "loops", _is_fold)
+def fold_chunks(term: Call, context: Context, by: int) -> Term:
+    """Chunks of a fold are folded by a loop that can run in parallel, and their results in order.
+    The state may be a tuple, and the operator anything that is proved associative.
+
+    Fold(n, z, (a, k) => a # f(k))
+    ~> let parts = Generate(n / by, c => f(c * by) # ... # f(c * by + by - 1)) in
+       Fold(n / by, z, (a, c) => a # parts[c]), followed by the last n % by steps
+    """
+    runs = _Runs(term, context, "by", by)
+    chunks = runs.count // by
+    parts = p.tabulate("chunk", chunks, lambda c: runs.total(by, lambda k: Idx(c * by + k)))
+    return runs.gathered(term.args[1], runs.named("parts", parts), chunks * by)
+
+
+@rule("fold-lanes", "loops", _is_fold)
+def fold_lanes(term: Call, context: Context, ways: int) -> Term:
+    """Several states take turns, so that they can be the lanes of vectors: split-accumulator, for
+    any operator that is proved associative and commutative.
+
+    Fold(n, z, (a, k) => a # f(k))
+    ~> let parts = Generate(ways, w => f(w) # f(ways + w) # f(2 * ways + w) # ...) in
+       Fold(ways, z, (a, w) => a # parts[w]), followed by the last n % ways steps
+    """
+    runs = _Runs(term, context, "ways", ways)
+    if not runs.group.commutes:
+        raise RewriteError("its operator is not proved commutative")
+    turns = runs.count // ways
+    parts = p.tabulate("way", ways, lambda w: runs.total(turns, lambda k: Idx(k * ways + w)))
+    return runs.gathered(term.args[1], runs.named("parts", parts), turns * ways)
+
+
+@rule("scan-chunks", "loops", lambda term: is_call(term, p.SCAN))
+def scan_chunks(term: Call, context: Context, by: int) -> Term:
+    """A scan of its chunks' totals tells each chunk where to start, so the chunks can run in
+    parallel. A chunk of floats adds its start last, or a large one would swallow the elements.
+
+    xs >> Scan(#, z)
+    ~> let ends = Generate(n / by - 1, c => xs[c * by] # ... # xs[c * by + by - 1]) >> Scan(#, z) in
+       Generate(n / by, c => chunk c of xs >> Scan(#, if c == 0 then z else ends[c - 1])) >> Join
+    """
+    runs, (step, init, source) = _Runs(term, context, "by", by), term.args
+    group, count, chunks = runs.group, runs.count, -(-runs.count // by)
+    if chunks < 2:
+        raise RewriteError("it fits in one chunk")
+    if source.weight > _MAX_RECOMPUTED_WEIGHT or not is_call(source, p.GENERATE):
+        source = runs.named("source", source)
+    init, items = runs.named("init", init), runs.elements(source)
+    totals = p.tabulate("chunk", chunks - 1, lambda c: runs.total(by, lambda k: items(c * by + k)))
+    ends = runs.named("ends", p.SCAN(group.combine, init, runs.named("totals", totals)))
+
+    def chunk(c: Size) -> Term:
+        before = element(ends, maximum(c - 1, size(0)))
+        start = IF(COMPARISONS["=="](Idx(c), idx(0)), init, before)
+        piece = _piece(source, by, c)
+        if group.neutral is None or not group.rounds:
+            return p.SCAN(step, start, piece)
+        own = p.SCAN(step, group.neutral, piece)
+        first, sums = Var("start", start.type), Var("sums", own.type)
+        shifted = p.tabulate("j", by, lambda j: _applied(group.combine, first, element(sums, j)))
+        return let([(first, start), (sums, own)], shifted)
+
+    joined = p.JOIN(p.tabulate("chunk", chunks, chunk))
+    return runs.result(p.TAKE(idx(count), joined) if count % by else joined)
+
+
+def _piece(source: Term, length: int, position: Size) -> Term:
+    """A chunk of an array, filled up with its last element: a view, if the array is stored."""
+    count = p.length_of(source)
+    if is_call(source, p.GENERATE):
+
+        def item(i: Size) -> Term:
+            return instantiate(source.args[1], Idx(minimum(position * length + i, count - 1)))
+
+        return p.tabulate("i", length, item)
+    missing = -int(count) % length
+    whole = p.PAD(idx(0), idx(missing), Word("Clamp"), source) if missing else source
+    return element(p.SPLIT(idx(length), whole), position)
+
+
+@rule("private-bins", "loops", lambda term: is_call(term, p.REDUCE_BY_INDEX))
+def private_bins(term: Call, context: Context, by: int) -> Term:
+    """Each chunk of the pairs fills bins of its own, so the chunks can run in parallel with no
+    race. The first n % by pairs take the start value, and each bin's parts are merged in order.
+
+    pairs >> ReduceByIndex(m, #, z)
+    ~> let first = pairs >> Take(n % by) >> ReduceByIndex(m, #, z) in
+       let parts = Generate(n / by, c => chunk c of the rest >> ReduceByIndex(m, #, nothing)) in
+       Generate(m, b => Fold(n / by, first[b], (a, c) => a # parts[c][b]))
+    """
+    runs, (bins, step, init, source) = _Runs(term, context, "by", by), term.args
+    chunks, rest = divmod(runs.count, by)
+    init, items = runs.named("init", init), runs.elements(source)
+    fill, empty, merge = _private(runs.step, runs.group, init)
+
+    def chunk(c: Size) -> Term:
+        pairs = p.tabulate("i", by, lambda i: items(c * by + i + rest))
+        return p.REDUCE_BY_INDEX(bins, fill, empty, pairs)
+
+    head = p.REDUCE_BY_INDEX(bins, step, init, p.tabulate("i", rest, items))
+    first = runs.named("first", head) if rest else None
+    parts = runs.named("parts", p.tabulate("chunk", chunks, chunk))
+
+    def merged(b: Size) -> Term:
+        start = init if first is None else element(first, b)
+        return _fold(merge, chunks, start, lambda c: element(parts, c, b))
+
+    return runs.result(p.tabulate("bin", size_of(bins), merged))
+
+
+def _private(step: Lam, group: Semigroup, init: Term) -> tuple[Lam, Term, Lam]:
+    """A private bin's step, its start, and the step that merges it into the result.
+
+    Where no value is neutral, a flag says whether the bin holds anything.
+    """
+    if group.neutral is not None:
+        return step, group.neutral, group.combine
+    empty = TUPLE(Lit(False, BOOL), init)
+    own, acc, item = Var("own", empty.type), Var("acc", init.type), step.params[1].renamed()
+    is_used, value = field(own, 0), field(own, 1)
+    filled = IF(is_used, _applied(step, value, item), _applied(group.operand, item))
+    merged = IF(is_used, _applied(group.combine, acc, value), acc)
+    return Lam((own, item), TUPLE(Lit(True, BOOL), filled)), empty, Lam((acc, own), merged)

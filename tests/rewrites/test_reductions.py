@@ -1,0 +1,218 @@
+"""Scans, histograms and folds in chunks: the left fold's result, at any length."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+from backends import AVX2, TARGETS, TINY, rules_of, whole_numbers
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lift
+from lift.runtime.devices import opencl_device
+from lift.runtime.toolchain import c_toolchain
+from lift.targets import CTarget, OpenCLTarget
+
+LENGTHS = [0, 1, 47, 96, 1001]
+AFFINE = "((a, b), (c, d)) => (a * c, b * c + d)"
+LAST_NONZERO = "(a, b) => if b != 0 then b else a"
+MOMENTS = "Reduce(((s, q), x) => (s + x, q + x * x), (3, 5))"
+
+
+def compile_for(source, *inputs, machine=TINY, target="c", **options):
+    if target == "c":
+        chosen = CTarget(c_toolchain(), machine)
+    else:
+        chosen = OpenCLTarget(opencl_device(), machine)
+    return lift.parse(source).compile(*inputs, target=chosen, **options)
+
+
+def assert_uses(compiled, *rules):
+    assert set(rules) <= set(rules_of(compiled))
+
+
+def scanned(function, start, xs):
+    return list(itertools.accumulate(xs, function, initial=start))[1:]
+
+
+def binned(count, function, start, keys, values):
+    groups = (values[keys == key] for key in range(count))
+    return [functools.reduce(function, group, start) for group in groups]
+
+
+def affine(first, second):
+    return first[0] * second[0], first[1] * second[0] + second[1]
+
+
+def signs(count):
+    return np.where(whole_numbers(count, seed=1) < 0, np.float32(-1), np.float32(1))
+
+
+@pytest.mark.parametrize("count", LENGTHS)
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_a_scan_uses_its_start_once(count, dtype):
+    xs = whole_numbers(count, dtype=dtype)
+    compiled = compile_for("xs >> Map(x => 2 * x) >> Scan(Add, 5)", xs)
+    assert_array_equal(compiled(xs), 5 + np.cumsum(2 * xs))
+    assert ("scan-chunks" in rules_of(compiled)) == (count > 1)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_scans_keep_their_order(target):
+    xs, scales = whole_numbers(1001), signs(1001)
+    compiled = compile_for(f"Zip(ms, xs) >> Scan({AFFINE}, (2, 3))", scales, xs, target=target)
+    expected = scanned(affine, (2, 3), zip(scales, xs, strict=True))
+    assert_array_equal(np.transpose(compiled(scales, xs)), expected)
+    assert_uses(compiled, "scan-chunks", "parallelise")
+
+    sparse = (xs * (xs > 3) * np.arange(1001)).astype(np.int32)
+    compiled = compile_for(f"xs >> Scan({LAST_NONZERO}, 7)", sparse, target=target)
+    assert_array_equal(compiled(sparse), scanned(lambda a, b: b or a, 7, sparse))
+    assert_uses(compiled, "scan-chunks", "parallelise")
+
+
+def test_each_long_row_is_scanned_in_chunks():
+    rows = whole_numbers(5, 333)
+    compiled = compile_for("rows >> Map(Scan(Add, 1))", rows)
+    assert_array_equal(compiled(rows), 1 + rows.cumsum(1))
+    assert_uses(compiled, "scan-chunks")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_twenty_million_ones(target):
+    ones = np.ones(20_000_000, np.float32)
+    sums = compile_for("xs >> Scan(Add, 0)", ones, machine=AVX2, target=target)(ones)
+    assert_array_equal(sums[::-1001], np.arange(len(ones), 0, -1001).astype(np.float32))
+    source = f"(xs >> {MOMENTS}, xs >> Map(x => (1, x)) >> ReduceByIndex(2, Add, 0))"
+    moments, bins = compile_for(source, ones, machine=AVX2, target=target)(ones)
+    assert_allclose(moments, [20_000_003, 20_000_005], rtol=2e-7)
+    assert_array_equal(bins, [0, 20_000_000])
+
+
+@pytest.mark.parametrize("count", LENGTHS)
+@pytest.mark.parametrize(
+    ("operator", "function"),
+    [
+        ("Add", np.add),
+        ("(a, x) => Max(a, x * x)", lambda a, x: max(a, x * x)),
+        (LAST_NONZERO, lambda a, b: b or a),
+    ],
+)
+def test_each_bin_uses_its_start_once(count, operator, function):
+    keys, values = (whole_numbers(count, seed=seed, dtype=np.int32) for seed in (1, 2))
+    keys = np.where(keys == 1, 3, keys)
+    compiled = compile_for(f"Zip(ks, xs) >> ReduceByIndex(4, {operator}, 7)", keys, values)
+    assert_array_equal(compiled(keys, values), binned(4, function, 7, keys, values))
+    assert ("private-bins" in rules_of(compiled)) == (count > 1)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_histogram_never_stores_its_pairs(target):
+    pixels = np.random.default_rng(0).integers(0, 256, 3_000_001, np.uint8)
+    source = "let pairs = xs >> Map(x => (x / 2, 1)) in pairs >> ReduceByIndex(128, Add, 0)"
+    compiled = compile_for(source, pixels, machine=AVX2, target=target)
+    assert_array_equal(compiled(pixels), np.bincount(pixels // 2))
+    assert_uses(compiled, "private-bins", "parallelise")
+    assert compiled.stats.temporary_bytes < pixels.nbytes
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_bins_of_arrays_and_tuples(target):
+    keys, points = whole_numbers(503, dtype=np.int32), whole_numbers(503, 3)
+    source = """Zip(ks, points) >> Map((k, p) => (k, (p, 1))) >>
+        ReduceByIndex(4, ((p, m), (q, n)) => (VVAdd(p, q), m + n), (Generate(3, _ => 1), 2))"""
+    compiled = compile_for(source, keys, points, target=target)
+    totals, counts = compiled(keys, points)
+    assert_array_equal(totals, [1 + points[keys == key].sum(0) for key in range(4)])
+    assert_array_equal(counts, [2 + np.sum(keys == key) for key in range(4)])
+    assert_uses(compiled, "private-bins", "parallelise")
+
+
+@pytest.mark.parametrize("count", [*LENGTHS, 20_011])
+def test_folds_over_tuples(count):
+    xs = whole_numbers(count)
+    extremes = "Reduce(((lo, hi), x) => (Min(lo, x), Max(hi, x)), (3, -9))"
+    compiled = compile_for(f"(xs >> {MOMENTS}, xs >> {extremes})", xs)
+    expected = [[3 + xs.sum(), 5 + xs @ xs], [xs.min(initial=3), xs.max(initial=-9)]]
+    assert_array_equal(compiled(xs), expected)
+    assert ("fold-chunks" in rules_of(compiled)) == (count > 47)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_commutative_fold_fills_vectors(target):
+    xs = whole_numbers(300_007, dtype=np.int32) * np.arange(300_007, dtype=np.int32)
+    source = f"(xs >> {MOMENTS}, xs >> Reduce((a, b) => if a > b then a else b, 0))"
+    compiled = compile_for(source, xs, machine=AVX2, target=target)
+    (total, squares), greatest = compiled(xs)
+    assert (total - 3, squares - 5, greatest) == (xs.sum(dtype=np.int32), xs @ xs, xs.max())
+    assert rules_of(compiled).count("fold-lanes") >= 2
+    assert_uses(compiled, "fold-chunks", "parallelise", "vectorise")
+
+
+def test_the_folds_of_rows_fill_vectors():
+    rows = whole_numbers(7, 1003)
+    compiled = compile_for(f"rows >> Map({MOMENTS})", rows, machine=AVX2)
+    assert_array_equal(compiled(rows), [3 + rows.sum(1), 5 + (rows * rows).sum(1)])
+    assert_uses(compiled, "fold-lanes", "vectorise")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_first_of_equal_extremes_or_of_nans(target):
+    xs = whole_numbers(2003)
+    compiled = compile_for("(ArgMin(xs), ArgMax(xs))", xs, target=target)
+    assert_uses(compiled, "fold-chunks", "parallelise")
+    assert "fold-lanes" not in rules_of(compiled)
+    for position, value in [(0, 0), (2002, 9), (700, 9), (1500, np.nan), (900, np.nan)]:
+        xs[position] = value
+        assert compiled(xs) == (xs.argmin(), xs.argmax())
+
+
+def test_a_fold_that_does_not_commute_keeps_its_order():
+    xs, scales = whole_numbers(5003), signs(5003)
+    compiled = compile_for(f"Zip(ms, xs) >> Reduce({AFFINE}, (2, 3))", scales, xs)
+    assert compiled(scales, xs) == functools.reduce(affine, zip(scales, xs, strict=True), (2, 3))
+    assert_uses(compiled, "fold-chunks")
+
+
+@pytest.mark.parametrize(
+    ("operator", "function", "exact"),
+    [
+        ("Sub", np.subtract, False),
+        ("(a, x) => x - a", lambda a, x: x - a, False),
+        ("(a, x) => Max(a + x, 0)", lambda a, x: max(a + x, 0), False),
+        ("Add", np.add, True),
+    ],
+)
+def test_what_is_not_proved_stays_in_order(operator, function, exact):
+    xs = whole_numbers(500)
+    source = f"""(xs >> Scan({operator}, 1), xs >> Reduce({operator}, 1),
+        xs >> Map(x => (Int(x), x)) >> ReduceByIndex(3, {operator}, 1))"""
+    compiled = compile_for(source, xs, exact=exact)
+    steps, total, bins = compiled(xs)
+    assert_array_equal(steps, scanned(function, 1, xs))
+    assert total == steps[-1]
+    assert_array_equal(bins, binned(3, function, 1, xs, xs))
+    assert not {"scan-chunks", "fold-chunks", "private-bins"} & set(rules_of(compiled))
+
+
+def test_a_read_that_a_branch_guards_is_not_moved_out_of_it():
+    xs = np.full(500, 10_000, np.int32)
+    xs[0] = 0
+    compiled = compile_for("xs >> Reduce((a, i) => if a != 0 then a else xs[i] + 1, 0)", xs)
+    assert compiled(xs) == 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "xs >> Scan(Add, 1)",
+        f"xs >> {MOMENTS}",
+        "ArgMax(xs)",
+        "xs >> Map(x => (Int(x), Int(x))) >> ReduceByIndex(3, (a, b) => a + b + 1, 2)",
+    ],
+)
+def test_every_step_is_a_program_with_the_same_result(source):
+    xs = whole_numbers(205)
+    for step in compile_for(source, xs).derivation:
+        printed = lift.parse(str(step.program))
+        assert_array_equal(printed.interpret(xs), lift.parse(source).interpret(xs))
