@@ -6,17 +6,19 @@ code tests for the common case as it runs, and otherwise goes lane by lane.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 
 from lift.codegen import loops as ir
-from lift.codegen.emitter import Emitter, vector, widen
+from lift.codegen.emitter import lane_of, vector, widen
+from lift.codegen.lanes import Lanes
 from lift.codegen.loops import Buffer, Expr, Variable
 from lift.codegen.views import View
 from lift.ir.prover import Comparison, compare, decide
 from lift.ir.sizes import OPERATORS, Atom, Size, Symbol, maximum, minimum, size
-from lift.ir.types import BOOL, INT, SCALARS, Scalar
+from lift.ir.types import BOOL, SCALARS, Scalar
+
+_MAX_SHUFFLED_STRIDE = 4
 
 
 def stored_as(scalar: Scalar) -> Scalar:
@@ -24,38 +26,10 @@ def stored_as(scalar: Scalar) -> Scalar:
     return SCALARS[f"UInt{scalar.bits}"] if scalar == BOOL or scalar != scalar.computed else scalar
 
 
-class Access(Emitter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.lane: Symbol | None = None
-        self.width = 1
-        self.speculating = False
-        """Inside a branch that only some lanes take, where an offset may be out of range."""
-
-    @contextmanager
-    def lanes(self, name: str, width: int) -> Iterator[Size]:
-        self.lane, self.width = Symbol(name, extent=size(width)), width
-        yield size(self.lane)
-        self.lane, self.width = None, 1
-
-    def _in_lane(self, value: Size, position: Size | int) -> Size:
-        return value.substitute({self.lane: size(position)}) if self.lane else value
-
-    def index_value(self, value: Size) -> Expr:
-        """Index arithmetic as an `Int`."""
-        if value.constant is not None:
-            return ir.Constant((value.constant + 2**31) % 2**32 - 2**31, INT)
-        if self.lane is None or self.lane not in value.symbols:
-            return self.cast(self.index(value), INT)
-        stride = value.stride(self.lane)
-        if stride is None or stride.constant is None:
-            return vector([self.index_value(self._in_lane(value, k)) for k in range(self.width)])
-        steps = vector([self.index_value(stride * k) for k in range(self.width)])
-        return self.op("Add", [self.index_value(self._in_lane(value, 0)), steps], INT)
-
+class Access(Lanes):
     def load(self, view: View) -> Expr:
         offset = view.offset
-        if self.speculating:
+        if self.mask is not None:
             offset = maximum(minimum(offset, size(view.buffer.count - 1)), size(0))
 
         def read() -> Expr:
@@ -73,8 +47,11 @@ class Access(Emitter):
         def load(at: Size, lanes: int = 1) -> Expr:
             return ir.Load(buffer, self.hoist(at), buffer.scalar, lanes)
 
-        if self.lane is None or self.lane not in offset.symbols:
+        if not self.varies(offset):
             return load(offset)
+        stride = (self._stride(offset) or size(0)).constant
+        if stride != 1 and stride and abs(stride) <= min(_MAX_SHUFFLED_STRIDE, self.width // 4):
+            return self._shuffled(lambda at: load(at, self.width), offset, stride)
         start, conditions = self._run(offset)
         if start is None:
             return vector([load(self._in_lane(offset, k)) for k in range(self.width)])
@@ -92,6 +69,15 @@ class Access(Emitter):
             self.emit(ir.Assign(result, ir.Load(spill, size(0), buffer.scalar, self.width)))
         self.emit(ir.If(test, tuple(together), tuple(apart)))
         return result
+
+    def _shuffled(self, load: Callable[[Size], Expr], offset: Size, stride: int) -> Expr:
+        """Lanes a few elements apart, picked from the whole vectors that cover them."""
+        width, span = self.width, abs(stride) * (self.width - 1) + 1
+        lowest = self._in_lane(offset, 0 if stride > 0 else width - 1)
+        starts = [min(start, span - width) for start in range(0, span, width)]
+        runs = [self.bind(load(lowest + start), "run") for start in starts]
+        places = range(0, span, abs(stride))[:: 1 if stride > 0 else -1]
+        return vector([lane_of(runs[k // width], k - starts[k // width]) for k in places])
 
     def store(self, view: View, value: Expr) -> None:
         uniform = [guard for guard in view.guards if self.lane not in guard.left.symbols]
@@ -137,11 +123,6 @@ class Access(Emitter):
         write = ir.Store(view.buffer, self.hoist(view.offset), value)
         self.emit(ir.If(self.test(view.guards), (write,)) if view.guards else write)
 
-    def _spill(self, scalar: Scalar) -> Buffer:
-        buffer = Buffer("lanes", scalar, self.width)
-        self.emit(ir.Allocate(buffer))
-        return buffer
-
     def _at_both_ends(self, condition: Comparison) -> list[Comparison]:
         """For a condition that is linear in the lane: what makes it hold in all of them."""
         assert self.lane is not None
@@ -163,6 +144,8 @@ class Access(Emitter):
         """The first of the lanes' offsets, and the conditions under which the others follow it."""
         lane = self.lane
         assert lane is not None
+        if self._is_gathered(offset):
+            return None, []
         conditions: list[Comparison] = []
 
         def linear(atom: Atom) -> Size:

@@ -21,7 +21,7 @@ from lift.ir import patterns as p
 from lift.ir.nests import loop_of
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Call, Idx, Lam, Term, Var, size_of
-from lift.ir.types import INT64, Type, assemble, flatten, leaves, map_leaves
+from lift.ir.types import Type, assemble, flatten, leaves, map_leaves
 
 Value = Any
 
@@ -81,6 +81,9 @@ class Environment(Access, ABC):
                 with self.loop("i", size(target.shape[0])) as i:
                     self._copy(source.at(i), target.at(i))
 
+    def _select(self, test: Expr, yes: Value, no: Value) -> Value:
+        return map_leaves(lambda a, b: self.op("select", [test, a, b], a.type), yes, no)
+
     def _bind(self, var: Var, term: Term) -> None:
         if var.extent is not None:
             self._indices[var] = self._checked(term, var.name)
@@ -108,18 +111,19 @@ class Environment(Access, ABC):
     def _checked(self, term: Term, name: str) -> Size:
         assert isinstance(term, Call)
         length, index = size_of(term.args[0]), term.args[1]
-        wide = self.index(self._size(index)) if isinstance(index, Idx) else self.value(index)
-        position = self.bind(self.cast(wide, INT64), "index")
-        self.emit(ir.Check(position, int(length), term.span))
-        return self.define_index(Symbol(name, extent=length), position)
+        return self.checked(name, self._integer(index), int(length), term.span)
+
+    def _integer(self, term: Term) -> Expr:
+        """A count or an index, which doesn't wrap if it is index arithmetic."""
+        return self.exact_value(self._size(term)) if isinstance(term, Idx) else self.value(term)
 
     def _lanes_of(self, term: Term) -> int:
         """The vector's width, if a term may differ among the lanes."""
         for symbol in term.free if self.lane else ():
-            if symbol.extent and self.lane in self._indices[symbol].symbols:
+            if symbol.extent and self.varies(self._indices[symbol]):
                 return self.width
             for part in () if symbol.extent else flatten(self.values[symbol]):
-                if self.lane in part.offset.symbols if isinstance(part, View) else part.lanes > 1:
+                if self.varies(part.offset) if isinstance(part, View) else part.lanes > 1:
                     return self.width
         return 1
 

@@ -128,6 +128,20 @@ class Operations:
             self.functions[function] = f"{head} {{\n  {body}\n}}"
         return f"{function}({', '.join(args)})"
 
+    def any(self, mask: str, lanes: int) -> str:
+        """Whether a mask has a true lane. Halving it keeps the work in vector registers."""
+        type = self.type(BOOL, lanes)
+        function = f"lift_any_{type}"
+        if function not in self.functions:
+            if lanes == 2:
+                body = f"return ({self.dialect.lane('a', 0)} | {self.dialect.lane('a', 1)}) != 0;"
+            else:
+                halves = f"union {{ {type} whole; {self.type(BOOL, lanes // 2)} parts[2]; }}"
+                either = self.any("x.parts[0] | x.parts[1]", lanes // 2)
+                body = f"{halves} x = {{a}};\n  return {either};"
+            self.functions[function] = f"static inline int {function}({type} a) {{\n  {body}\n}}"
+        return f"{function}({mask})"
+
     def _direct(
         self, name: str, args: Sequence[str], types: Sequence[Scalar], result: Scalar, lanes: int
     ) -> str | None:
@@ -208,7 +222,21 @@ class Operations:
             return None
         if lanes == 1:
             return f"({type}){value}"
-        return self.dialect.convert(type, f"-{value}" if source == BOOL else value)
+        if source == BOOL:
+            return self._convert(f"-{value}", mask_of(BOOL), target, lanes)
+        return self._convert(value, source, target, lanes)
+
+    def _convert(self, value: str, source: Scalar, target: Scalar, lanes: int) -> str:
+        """Integers change width by halves and doubles: GCC takes a longer leap lane by lane."""
+        middle = None
+        if not source.is_float and source.bits < (32 if target.is_float else target.bits // 2):
+            middle = f"{'U' * (source.kind == 'uint')}Int{source.bits * 2}"
+        elif not target.is_float and target.bits < (32 if source.is_float else source.bits // 2):
+            middle = f"Int{target.bits * 2}"
+        if middle is None:
+            return self.dialect.convert(self.type(target, lanes), value)
+        value = self._convert(value, source, SCALARS[middle], lanes)
+        return self._convert(value, SCALARS[middle], target, lanes)
 
     def _body(self, name: str, types: Sequence[Scalar], result: Scalar, lanes: int) -> str:
         dialect, operand = self.dialect, types[0]
@@ -235,9 +263,63 @@ class Operations:
         if name == "Abs":
             zero = "0" if lanes == 1 else dialect.splat(self.type(result), type, "0")
             return choose(f"a < {zero}", self.apply("negation", ["a"], types, result, lanes), "a")
+        if name == "cast" and lanes > 1:
+            return self._saturate(operand, result, lanes)
+        if name in ("Floor", "Ceil", "Round") and lanes > 1:
+            return self._to_whole(name, result, lanes)
         if lanes > 1:
             return self._by_lane(name, types, result, lanes)
         return self._scalar_body(name, operand, result)
+
+    def _saturate(self, source: Scalar, target: Scalar, lanes: int) -> str:
+        """Floats as integers. Only those in range are converted, since C leaves the rest open."""
+
+        def splat(value: str, scalar: Scalar) -> str:
+            return self.apply("splat", [value], [scalar], scalar, lanes)
+
+        def choose(test: str, yes: str, no: str, scalar: Scalar) -> str:
+            mask = self._mask(f"({test})", source, BOOL, lanes)
+            return self.apply("select", [mask, yes, no], [BOOL, scalar, scalar], scalar, lanes)
+
+        least, most = target.limits
+        low, high = (splat(integer_literal(limit, target), target) for limit in (least, most))
+        inside = choose("(a > least) & (a < beyond)", "a", splat("0", source), source)
+        floats, integers = self.type(source, lanes), self.type(target, lanes)
+        return (
+            f"{floats} least = {splat(f'{least}.0f', source)};\n"
+            f"{floats} beyond = {splat(f'{most + 1}.0f', source)};\n"
+            f"{integers} x = {self._convert(inside, source, target, lanes)};\n"
+            f"x = {choose('a <= least', low, 'x', target)};\n"
+            f"return {choose('a >= beyond', high, 'x', target)};"
+        )
+
+    def _to_whole(self, name: str, scalar: Scalar, lanes: int) -> str:
+        """Adding the least float that has no fraction bits, and taking it away, rounds to even."""
+        mask, dialect = mask_of(scalar), self.dialect
+        floats, bits = self.type(scalar, lanes), self.type(mask, lanes)
+
+        def splat(value: str) -> str:
+            return self.apply("splat", [value], [scalar], scalar, lanes)
+
+        def signed(value: str) -> str:
+            return dialect.reinterpret(floats, f"{dialect.reinterpret(bits, value)} | sign")
+
+        def choose(test: str, yes: str, no: str) -> str:
+            return dialect.select(floats, bits, f"({bits})({test})", yes, no)
+
+        sign = integer_literal(mask.limits[0], mask)
+        correction = {
+            "Floor": f"x = {choose('x > a', '(x - 1)', 'x')};\n",
+            "Ceil": f"x = {choose('x < a', '(x + 1)', 'x')};\n",
+        }
+        return (
+            f"{floats} large = {splat('0x1p52' if scalar.bits == 64 else '0x1p23f')};\n"
+            f"{floats} size = {self.apply('Abs', ['a'], [scalar], scalar, lanes)};\n"
+            f"{bits} sign = {dialect.reinterpret(bits, 'a')} & {sign};\n"
+            f"{floats} x = {signed('size + large - large')};\n"
+            f"{correction.get(name, '')}"
+            f"return {choose('size < large', signed('x'), 'a')};"
+        )
 
     def _by_lane(self, name: str, types: Sequence[Scalar], result: Scalar, lanes: int) -> str:
         lane: Callable[[str, int], str] = self.dialect.lane

@@ -202,6 +202,8 @@ class _KernelPrinter:
                 return f"({place})" if lanes > 1 else place
         assert isinstance(value, ir.Op)
         args, types = [self._expr(arg) for arg in value.args], [arg.type for arg in value.args]
+        if value.name == "any":
+            return self._operations.any(args[0], value.args[0].lanes)
         return self._operations.apply(value.name, args, types, value.type, value.lanes)
 
 

@@ -1,22 +1,26 @@
 """Lowering the loops that carry a state from one step to the next.
 
 A state is updated in place where each element reads only its own old value. Otherwise it has two
-sides, and each step reads one and writes the other.
+sides, and each step reads one and writes the other. Under a vector, a loop whose length differs
+among the lanes goes on until all have finished, and a lane that has finished keeps its state.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lift.codegen import loops as ir
 from lift.codegen.environment import Environment, Value
+from lift.codegen.lanes import any_of
 from lift.codegen.loops import Expr, Variable
 from lift.codegen.updates import alternates, continues, is_elementwise, is_parallel
 from lift.codegen.views import View
 from lift.ir import patterns as p
+from lift.ir.nests import loop_of
 from lift.ir.primitives import TUPLE, is_call, literal_value
 from lift.ir.sizes import Size, Symbol, size
-from lift.ir.terms import Call, Idx, Lam, Term, size_of, unlet, walk
+from lift.ir.terms import Call, Lam, Term, size_of, unlet, walk
 from lift.ir.types import BOOL, INT64, Array, Type, flatten, has_array
 
 
@@ -76,8 +80,13 @@ class States(Environment):
         return self._latest(state)
 
     def _run_fold(self, term: Call, state: _State) -> None:
-        for index in self._iterations(term):
-            self._step(term.args[2], state, index)
+        count, function = self._size(term.args[0]), term.args[2]
+        if self.varies(count):
+            index = Symbol(loop_of(term)[0].name, (0, max(count.interval[1] - 1, 0)))
+            self._count_lanes(function, state, self.bind(self.exact_value(count), "steps"), index)
+            return
+        for step in self._iterations(term):
+            self._step(function, state, step)
 
     def _reduce(self, term: Call, name: str, steps: Value = None) -> Value:
         function, init, source = term.args
@@ -113,16 +122,19 @@ class States(Environment):
         if _is_peeled(term):
             return self._stored(term, name)
         count, state = self._rounds(term), self._state("state", term, function, init)
-        with self.counted(Symbol("round"), count):
-            self._step(function, state)
+        if count.lanes > 1:
+            self._count_lanes(function, state, count)
+        else:
+            with self.counted(Symbol("round"), count):
+                self._step(function, state)
         return self._latest(state)
 
     def _rounds(self, term: Call) -> Expr:
         count = term.args[0]
         if (fixed := literal_value(count)) is not None:
             return self.index(size(int(fixed)))
-        rounds = self.index(self._size(count)) if isinstance(count, Idx) else self.value(count)
-        return self.bind(self.cast(rounds, INT64), "rounds")
+        rounds = self._integer(count)
+        return self.bind(rounds if rounds.lanes > 1 else self.cast(rounds, INT64), "rounds")
 
     def _write_iterate(self, term: Call, destination: Value) -> None:
         """The first round reads the start where it lies, and the last writes the destination."""
@@ -159,12 +171,43 @@ class States(Environment):
     def _while(self, term: Call, name: str) -> Value:
         condition, function, init = term.args
         state = self._state("state", term, function, init)
+
+        def goes_on() -> Expr:
+            test: Expr = self.value(self._enter(condition, self._latest(state)))
+            return test
+
+        if self._lanes_of(term) > 1:
+            self._loop_lanes(state, goes_on, lambda: self._enter(function, state.places))
+            return state.places
         with self.block() as prepare:
-            test = self.value(self._enter(condition, self._latest(state)))
+            test = goes_on()
         with self.block() as body:
             self._step(function, state)
         self.emit(ir.While(tuple(prepare), test, tuple(body)))
         return self._latest(state)
+
+    def _count_lanes(self, function: Term, state: _State, counts: Expr, *index: Symbol) -> None:
+        """A loop with a count for each lane. A fold's function also takes an `index`."""
+        counter = self.variable("counter", self.index(size(0)))
+
+        def step() -> Term:
+            args = [self.define_index(symbol, counter) for symbol in index]
+            self.emit(ir.Assign(counter, self.op("Add", [counter, self.index(size(1))], INT64)))
+            return self._enter(function, state.places, *args)
+
+        test = self.op("<", [self.cast(counter, counts.type), counts], BOOL)
+        self._loop_lanes(state, lambda: test, step)
+
+    def _loop_lanes(
+        self, state: _State, test: Callable[[], Expr], step: Callable[[], Term]
+    ) -> None:
+        going = self.variable("going", self.active(ir.Constant(True, BOOL)))
+        with self.only(going):
+            with self.block() as prepare:
+                self.emit(ir.Assign(going, self.active(test())))
+            with self.block() as body:
+                self._copy(self._select(going, self.value(step()), state.places), state.places)
+        self.emit(ir.While(tuple(prepare), any_of(going), tuple(body)))
 
     def _reduce_by_index(self, term: Call, name: str) -> Value:
         count, function, init, pairs = term.args

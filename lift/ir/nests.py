@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from lift.ir import patterns as p
 from lift.ir.errors import ProgramError
-from lift.ir.primitives import FIELD, IN_RANGE, INDEX, Primitive, is_call
-from lift.ir.terms import Call, Idx, Lam, Term, Var, size_of, walk
+from lift.ir.primitives import FIELD, INDEX, Primitive, is_call
+from lift.ir.terms import Call, Lam, Let, Term, Var, size_of, walk
 from lift.ir.types import Array, has_array
 
 LAYOUTS = (p.JOIN, p.SPLIT, p.TRANSPOSE, p.TAKE, p.REVERSE)
@@ -114,25 +115,39 @@ class Nest:
         return lay_out(self.layouts, wrap(self.loops, self.body))
 
 
-def vector_obstacle(lane: Var, body: Term) -> str | None:
+def vector_obstacle(body: Term) -> str | None:
     """Why the iterations of a loop can't run in step, as the lanes of vectors; None if they can."""
     if has_array(body.type):
         return "its elements are arrays"
     for node in walk(body):
         if not isinstance(node, Call):
             continue
-        if node.op is IN_RANGE or (node.op is INDEX and node.span is not None):
-            return "it has an index that must be checked as it runs"
-        if node.op is p.WHILE:
-            return "it has a While"
-        count = node.args[0]
-        if node.op in (*p.FOLDS, p.ITERATE) and (not isinstance(count, Idx) or lane in count.free):
-            return "it has a loop whose length differs among the lanes"
-        if node.op.definition and (inner := vector_obstacle(lane, node.op.definition.body)):
+        if node.op.definition and (inner := vector_obstacle(node.op.definition.body)):
             return inner
         if has_array(node.type) and node.op not in (INDEX, FIELD):
             return f"it makes an array, with {node.op.name}"
     return None
+
+
+def computed_from(index: Var, body: Term) -> set[Var]:
+    """The variables that a loop's body binds to values which may depend on an index."""
+    found = {index}
+
+    def visit(term: Term) -> None:
+        if isinstance(term, Let):
+            for var, value in term.bindings:
+                if not found.isdisjoint(value.free):
+                    visit(value)
+                    found.add(var)
+            visit(term.body)
+        elif not found.isdisjoint(term.free):
+            for child in term.children:
+                if isinstance(child, Lam):
+                    found.update(param for param in child.params if param.extent is None)
+                visit(child.body if isinstance(child, Lam) else child)
+
+    visit(body)
+    return found - {index}
 
 
 def stays_on_host(term: Term, child: Term) -> bool:
@@ -140,8 +155,9 @@ def stays_on_host(term: Term, child: Term) -> bool:
     return not isinstance(child, Lam) or is_call(term, *HOST_LOOPS)
 
 
+@lru_cache(maxsize=4096)
 def check_loops(term: Term, at_top: bool = True, copies: int = 1) -> None:
-    """Refuse a kind of loop where it can't run. Indices must have been checked already."""
+    """Refuse a kind of loop where it can't run."""
     if is_call(term, p.GENERATE_PAR):
         if not at_top:
             message = "a GeneratePar can't be inside a loop other than Iterate, While or Fold"
@@ -150,7 +166,7 @@ def check_loops(term: Term, at_top: bool = True, copies: int = 1) -> None:
         return
     if is_call(term, p.GENERATE_VEC):
         loop, body = loop_of(term)
-        problem = vector_obstacle(loop.index, body)
+        problem = vector_obstacle(body)
         if size_of(term.args[0]).constant not in VECTOR_WIDTHS:
             problem = f"its length is {term.args[0]}, not one of {VECTOR_WIDTHS}"
         if problem:

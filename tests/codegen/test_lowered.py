@@ -40,9 +40,7 @@ def test_a_tiled_product(target):
         ("GeneratePar(2, i => Iterate(i, a => GeneratePar(8, j => a[j]), xs))", "can't be inside"),
         ("GenerateVec(3, j => xs[j])", "its length is 3"),
         ("GenerateVec(4, j => xs)", "its elements are arrays"),
-        ("GenerateVec(4, j => xs[Int(xs[j])])", "must be checked"),
-        ("GenerateVec(4, j => While(x => x < 9, Add(1), xs[j]))", "has a While"),
-        ("GenerateVec(4, j => Fold(j, 0, (a, k) => a + xs[k]))", "differs among the lanes"),
+        ("GenerateVec(4, j => Sum(Scan(Add, 0, xs)))", "it makes an array"),
         ("GenerateUnroll(5000, j => xs[0])", "at most 4096 copies"),
     ],
 )

@@ -61,7 +61,7 @@ def _rows_of_square(costs: Costs, source: Read, parts: list[Part], side: int) ->
     if side == 1 or parts[-1].extent < side or source.loops or source.guarded:
         return None
     rows = (part for part in parts[:-1] if part.extent >= side and source.stride(part.index) == 1)
-    return next(rows, None) if costs.can_vectorise(parts[-1].index) else None
+    return next(rows, None) if costs.can_vectorise else None
 
 
 def _take_run(cursor: Cursor, parts: list[Part], length: int) -> list[Part]:

@@ -8,9 +8,10 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from lift.ir.machine import Machine
-from lift.ir.nests import VECTOR_WIDTHS, Loop, Nest, loop_of, vector_obstacle
+from lift.ir.nests import VECTOR_WIDTHS, Loop, Nest, computed_from, loop_of, vector_obstacle
 from lift.ir.patterns import FOLD
 from lift.ir.primitives import is_call
 from lift.ir.terms import Call, Term, Var, binders
@@ -75,7 +76,7 @@ class Costs:
         scalar = max(self.work / 2, self.depth * _LATENCY / 2, sum(r.trips for r in self.reads) / 2)
         candidates = [Tile(self.elements * (scalar + 1)), *self._across_fold(exact, settled)]
         for loop in self.loops:
-            if loop.extent > 1 and self.can_vectorise(loop.index):
+            if loop.extent > 1 and self.can_vectorise:
                 candidates += self._across_loop(loop)
         return min(candidates, key=lambda tile: tile.cycles)
 
@@ -85,8 +86,15 @@ class Costs:
         counts = [*((loop.index, loop.extent) for loop in self.loops), *folds]
         return math.prod(count for index, count in counts if not read.varies(index))
 
-    def can_vectorise(self, index: Var) -> bool:
-        return vector_obstacle(index, self.body) is None
+    @cached_property
+    def can_vectorise(self) -> bool:
+        return vector_obstacle(self.body) is None
+
+    def _gathers(self, along: Var) -> float:
+        """The cycles that each lane spends on reads at positions that it computes for itself."""
+        positions = computed_from(along, self.body)
+        trips = sum(r.trips for r in self.reads if not positions.isdisjoint(r.offset.symbols))
+        return trips * _GATHERED_LANE
 
     def streamed(self, tile: Tile) -> list[Read]:
         """The reads of which a tile would take a sliver from each of many long rows."""
@@ -179,6 +187,7 @@ class Costs:
             for read in (*packed, *shared)
             if read.array not in self.constants
         )
+        gathering = self.elements * self._gathers(index)
         is_innermost = all(inner.extent == 1 for inner in self.loops[self.loops.index(loop) + 1 :])
         for shape in self._shapes(index, loop.extent):
             lanes, vectors, down, rows = shape
@@ -193,16 +202,17 @@ class Costs:
             )
             ragged *= 1 + sum(read.trips for read in dense if read not in packed)
             cycles = count * (self._step(index, loads, shape) + stores) + packing + ragged
-            yield Tile(cycles, index, *shape, packed, shared)
+            yield Tile(cycles + gathering, index, *shape, packed, shared)
 
     def _across_fold(self, exact: bool, settled: Container[str]) -> Iterator[Tile]:
         fold = self.innermost_fold()
         if fold is None or (step := regroupable(fold, exact)) is None:
             return
         index = loop_of(fold)[0].index
-        if index.name in settled or vector_obstacle(index, step.operand):
+        if index.name in settled or vector_obstacle(step.operand):
             return
         count, is_outermost = trip_count(fold), fold in self._folds
+        gathering = self.elements * self._gathers(index)
         dense = {r: r.stride(index) == 1 for r in self.reads if r.varies(index)}
         for shape in self._shapes(index, count):
             lanes, vectors, down, rows = shape
@@ -214,7 +224,8 @@ class Costs:
             main = self._step(index, loads, shape) * (count // (lanes * vectors)) / count
             rest = count % (lanes * vectors) * max(_LATENCY / 2, self.work / self.depth)
             ends = rows * self.depth / count * (rest + _HORIZONTAL * lanes / 16 + vectors * 2)
-            yield Tile(self._rounded(down, rows) * self.elements * (main + ends), index, *shape)
+            cycles = self._rounded(down, rows) * self.elements * (main + ends)
+            yield Tile(cycles + gathering, index, *shape)
 
     def innermost_fold(self) -> Call | None:
         """The fold around the reads that run most often: the innermost that isn't short."""
