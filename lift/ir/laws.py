@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from lift.ir import scalars as s
 from lift.ir.primitives import FIELD, IF, TUPLE, Primitive, is_call, literal, literal_value
 from lift.ir.prover import RELATIONS, Z3_LOCK, unsatisfiable
-from lift.ir.terms import Call, Lam, Let, Term, Var, let, unlet, walk
+from lift.ir.terms import Call, Lam, Let, Term, Var, fingerprint, let, unlet, walk
 from lift.ir.types import BOOL, Scalar, Tuple, Type, flatten, has_array
 
 _NEUTRALS: dict[Primitive, Callable[[Scalar], float]] = {
@@ -63,13 +64,21 @@ def accumulation(acc: Var, step: Term) -> Accumulation | None:
 
 
 def is_associative(op: Lam, exact: bool = False) -> bool:
-    return _holds(op, exact, lambda f, a, b, c: (f(f(a, b), c), f(a, f(b, c))))
+    return _holds(op, exact, _associativity)
 
 
 def is_commutative(op: Lam, exact: bool = False) -> bool:
     # Swapping two operands never changes the rounding, so floats count as reals here.
     by_name = _by_name(op) is not None
-    return by_name or _holds(op, exact, lambda f, a, b, _: (f(a, b), f(b, a)))
+    return by_name or _holds(op, exact, _commutativity)
+
+
+def _associativity(f: Callable[[Any, Any], Any], a: Any, b: Any, c: Any) -> tuple[Any, Any]:
+    return f(f(a, b), c), f(a, f(b, c))
+
+
+def _commutativity(f: Callable[[Any, Any], Any], a: Any, b: Any, _: Any) -> tuple[Any, Any]:
+    return f(a, b), f(b, a)
 
 
 def _by_name(op: Lam) -> Primitive | None:
@@ -86,6 +95,20 @@ def _holds(op: Lam, exact: bool, law: Callable[..., tuple[Any, Any]]) -> bool:
         return False
     if named := _by_name(op):
         return not (exact and rounds(named, op.type))
+    return _solver_proves(_Operator(fingerprint(op), op), exact, law)
+
+
+@dataclass(frozen=True)
+class _Operator:
+    """Rules copy an operator many times, and z3 is asked once for all the copies."""
+
+    key: tuple[object, ...]
+    function: Lam = field(compare=False)
+
+
+@lru_cache(maxsize=256)
+def _solver_proves(operator: _Operator, exact: bool, law: Callable[..., tuple[Any, Any]]) -> bool:
+    op = operator.function
     with Z3_LOCK:
         try:
             encoding = _Encoding(op, exact)

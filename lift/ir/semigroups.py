@@ -66,7 +66,7 @@ def semigroup(step: Lam) -> Semigroup | None:
     if parts := _by_name(acc, acc, step.body):
         a, b = Var("a", acc.type), Var("b", acc.type)
         return Semigroup(Lam((a, b), parts.combine(a, b)), Lam((item,), parts.operand), parts.start)
-    if has_array(acc.type) or len(_scalars(acc)) > _MAX_SCALARS:
+    if has_array(acc.type) or len(scalars_of(acc)) > _MAX_SCALARS:
         return None
     candidates = itertools.chain(_readings(step, greedy=True), _readings(step, greedy=False))
     return next((each for each in candidates if laws.is_associative(each.combine)), None)
@@ -141,7 +141,7 @@ def _readings(step: Lam, greedy: bool) -> Iterator[Semigroup]:
     if not cut.is_safe():
         return
     other = Var("other", acc.type)
-    places = _scalars(other)
+    places = scalars_of(other)
     for operands in itertools.permutations(cut.operands.values()):
         if [value.type for _, value in operands] == [place.type for place in places]:
             body = let(zip((var for var, _ in operands), places, strict=True), cut.rest)
@@ -202,10 +202,10 @@ def _never_fails(term: Term) -> bool:
     return True
 
 
-def _scalars(value: Term) -> Sequence[Term]:
+def scalars_of(value: Term) -> Sequence[Term]:
     if not isinstance(value.type, Tuple):
         return [value]
-    return [each for k in range(len(value.type.items)) for each in _scalars(field(value, k))]
+    return [each for k in range(len(value.type.items)) for each in scalars_of(field(value, k))]
 
 
 def _assemble(type: Type, scalars: Iterator[Term]) -> Term:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from lift.targets import CTarget, OpenCLTarget
 LENGTHS = [0, 1, 47, 96, 1001]
 AFFINE = "((a, b), (c, d)) => (a * c, b * c + d)"
 LAST_NONZERO = "(a, b) => if b != 0 then b else a"
+NO_LESS = "BitAnd(b, 3) >= BitAnd(a, 3)"
 MOMENTS = "Reduce(((s, q), x) => (s + x, q + x * x), (3, 5))"
 
 
@@ -158,13 +160,28 @@ def test_the_folds_of_rows_fill_vectors():
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_first_of_equal_extremes_or_of_nans(target):
-    xs = whole_numbers(2003)
-    compiled = compile_for("(ArgMin(xs), ArgMax(xs))", xs, target=target)
-    assert_uses(compiled, "fold-chunks", "parallelise")
-    assert "fold-lanes" not in rules_of(compiled)
-    for position, value in [(0, 0), (2002, 9), (700, 9), (1500, np.nan), (900, np.nan)]:
+    xs = whole_numbers(200_003)
+    compiled = compile_for("(ArgMin(xs), ArgMax(xs))", xs, machine=AVX2, target=target)
+    assert_uses(compiled, "fold-chunks", "fold-lanes", "parallelise", "vectorise")
+    for position, value in [(0, 0), (-1, 9), (70_017, 9), (70_015, 9), (1500, np.nan), (9, np.nan)]:
         xs[position] = value
         assert compiled(xs) == (xs.argmin(), xs.argmax())
+
+
+@pytest.mark.parametrize(
+    ("operator", "function"),
+    [
+        (LAST_NONZERO, lambda a, b: b or a),
+        ("(a, b) => if a != 0 then a else b", lambda a, b: a or b),
+        (f"(a, b) => if {NO_LESS} then b else a", lambda a, b: b if b % 4 >= a % 4 else a),
+    ],
+)
+def test_a_choice_in_vectors_settles_ties_by_position(operator, function):
+    numbers = np.random.default_rng(0)
+    rows = numbers.integers(1, 1000, (50, 301), np.int32) * (numbers.random((50, 301)) < 0.02)
+    compiled = compile_for(f"rows >> Map(Reduce({operator}, 0))", rows)
+    assert_array_equal(compiled(rows), [functools.reduce(function, row, 0) for row in rows])
+    assert_uses(compiled, "fold-lanes", "vectorise")
 
 
 def test_a_fold_that_does_not_commute_keeps_its_order():
@@ -172,6 +189,7 @@ def test_a_fold_that_does_not_commute_keeps_its_order():
     compiled = compile_for(f"Zip(ms, xs) >> Reduce({AFFINE}, (2, 3))", scales, xs)
     assert compiled(scales, xs) == functools.reduce(affine, zip(scales, xs, strict=True), (2, 3))
     assert_uses(compiled, "fold-chunks")
+    assert "fold-lanes" not in rules_of(compiled)
 
 
 @pytest.mark.parametrize(
@@ -212,7 +230,7 @@ def test_a_read_that_a_branch_guards_is_not_moved_out_of_it():
     ],
 )
 def test_every_step_is_a_program_with_the_same_result(source):
-    xs = whole_numbers(205)
-    for step in compile_for(source, xs).derivation:
+    xs = whole_numbers(1605)
+    for step in compile_for(source, xs, machine=replace(TINY, l2_bytes=2048)).derivation:
         printed = lift.parse(str(step.program))
         assert_array_equal(printed.interpret(xs), lift.parse(source).interpret(xs))

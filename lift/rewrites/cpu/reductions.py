@@ -12,12 +12,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lift.ir import patterns as p
+from lift.ir.choices import choice
 from lift.ir.machine import Machine
 from lift.ir.nests import vector_obstacle
 from lift.ir.primitives import IF, is_call
 from lift.ir.semigroups import semigroup
 from lift.ir.terms import Call, Lam, Term, Var, unlet, walk
-from lift.ir.types import has_array, leaves
+from lift.ir.types import INT, has_array, leaves
 from lift.rewrites.cpu.moves import TASKS_PER_CORE, longest_sum
 from lift.rewrites.cpu.work import arithmetic, has_loop, reads, widest_bytes
 from lift.rewrites.derivation import Derivation, Site
@@ -119,7 +120,7 @@ def _moves(stage: Term, derivation: Derivation) -> Iterator[_Move]:
             yield _Move(loop, _CHUNKING[loop.op], {"by": shared}, "chunks for the cores", apart)
         elif short and group.rounds:
             yield _Move(loop, _CHUNKING[loop.op], {"by": short}, "a long sum loses accuracy")
-        elif ways and group.commutes:
+        elif ways and (group.commutes or (count <= INT.limits[1] and choice(group.combine))):
             reason = "neighbouring steps can then fill vectors"
             yield _Move(loop, "fold-lanes", {"ways": ways}, reason)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lift.ir import patterns as p
+from lift.ir.choices import choice
 from lift.ir.errors import RewriteError
 from lift.ir.primitives import IF, TUPLE, element, field, index_variable, is_atomic, is_call
 from lift.ir.scalars import COMPARISONS
@@ -26,8 +27,9 @@ from lift.ir.terms import (
     instantiate,
     let,
     size_of,
+    unlet,
 )
-from lift.ir.types import BOOL
+from lift.ir.types import BOOL, INT
 from lift.rewrites.bindings import is_read, with_fresh_names
 from lift.rewrites.rule import Context, positive, rule
 
@@ -79,7 +81,8 @@ class _Runs:
     def named(self, name: str, value: Term) -> Term:
         if is_atomic(value):
             return value
-        self.ahead.append((Var(self.context.fresh(name), value.type), self.apart(value)))
+        bindings, value = unlet(self.apart(value))
+        self.ahead += [*bindings, (Var(self.context.fresh(name), value.type), value)]
         return self.ahead[-1][0]
 
     def apart(self, term: Term) -> Term:
@@ -104,9 +107,13 @@ class _Runs:
         return _fold(self.step, count - 1, first, lambda k: items(k + 1))
 
     def gathered(self, start: Term, parts: Term, done: int) -> Term:
-        """The parts of a Fold, and then the steps that come after the first `done`."""
+        """A Fold, from the parts that stand for its first `done` steps."""
         count = int(p.length_of(parts))
         total = _fold(self.group.combine, count, start, lambda k: element(parts, k))
+        return self.finished(total, done)
+
+    def finished(self, total: Term, done: int) -> Term:
+        """A Fold, from its state after `done` steps."""
         return self.result(_fold(self.step, self.count - done, total, lambda k: Idx(k + done)))
 
 
@@ -137,18 +144,39 @@ def fold_chunks(term: Call, context: Context, by: int) -> Term:
 @rule("fold-lanes", "loops", _is_fold)
 def fold_lanes(term: Call, context: Context, ways: int) -> Term:
     """Several states take turns, so that they can be the lanes of vectors: split-accumulator, for
-    any operator that is proved associative and commutative.
+    any operator that is proved associative and commutative. One that only chooses an operand need
+    not commute: each state then keeps the position of its choice, which settles ties.
 
     Fold(n, z, (a, k) => a # f(k))
     ~> let parts = Generate(ways, w => f(w) # f(ways + w) # f(2 * ways + w) # ...) in
        Fold(ways, z, (a, w) => a # parts[w]), followed by the last n % ways steps
     """
     runs = _Runs(term, context, "ways", ways)
-    if not runs.group.commutes:
-        raise RewriteError("its operator is not proved commutative")
     turns = runs.count // ways
+    if not runs.group.commutes:
+        return _choose_in_lanes(runs, term.args[1], ways)
     parts = p.tabulate("way", ways, lambda w: runs.total(turns, lambda k: Idx(k * ways + w)))
     return runs.gathered(term.args[1], runs.named("parts", parts), turns * ways)
+
+
+def _choose_in_lanes(runs: _Runs, init: Term, ways: int) -> Term:
+    chosen, turns = choice(runs.group.combine), runs.count // ways
+    if chosen is None or runs.count > INT.limits[1]:
+        raise RewriteError("its operator is not proved commutative, or to choose an operand")
+
+    def placed(k: Size) -> Term:
+        return TUPLE(Idx(k), _applied(runs.group.operand, Idx(k)))
+
+    def lane(w: Size) -> Term:
+        return _fold(chosen.in_order, turns - 1, placed(w), lambda k: placed((k + 1) * ways + w))
+
+    parts = runs.named("parts", p.tabulate("way", ways, lane))
+    first = element(parts, size(0))
+    best = _fold(chosen.in_any_order, ways - 1, first, lambda w: element(parts, w + 1))
+    total = _applied(
+        runs.group.combine, runs.named("init", init), field(runs.named("best", best), 1)
+    )
+    return runs.finished(runs.named("total", total), turns * ways)
 
 
 @rule("scan-chunks", "loops", lambda term: is_call(term, p.SCAN))
