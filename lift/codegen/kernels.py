@@ -11,6 +11,8 @@ from lift.codegen.loops import Buffer, Statement, Variable
 from lift.ir.sizes import Symbol, size
 from lift.ir.types import BOOL, INT, INT64
 
+STACK_BYTES = 16 << 10
+"""The largest buffer that may lie on the stack."""
 _LOOPS_PER_KERNEL = 16
 """Sequential stages share a kernel up to this many loops, so that build time stays linear."""
 
@@ -94,12 +96,17 @@ class _Cutter:
 
 
 def _groups(statements: ir.Block) -> Iterator[ir.Block]:
+    """A loop that fills a large array ends a kernel, since kernels are the units of reuse:
+    of memory that is dead, and of code that repeats."""
     group: list[Statement] = []
     loops = 0
     for statement in statements:
         group.append(statement)
-        loops += sum(isinstance(node, ir.For) for node in ir.contents([statement]))
-        if loops >= _LOOPS_PER_KERNEL:
+        nodes = list(ir.contents([statement]))
+        count = sum(isinstance(node, ir.For) for node in nodes)
+        is_large = any(isinstance(n, ir.Store) and n.buffer.bytes > STACK_BYTES for n in nodes)
+        loops += count
+        if loops >= _LOOPS_PER_KERNEL or (count and is_large):
             yield tuple(group)
             group, loops = [], 0
     yield tuple(group)

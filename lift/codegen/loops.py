@@ -69,8 +69,8 @@ class Load(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Op(Expr):
-    """A scalar primitive by name, or `cast`, `select`, `splat`, `vector`, `lane`, `and`; and
-    `shorten`, `encode` and `decode` on the way to and from the bits of a narrow float."""
+    """A scalar primitive by name, or `cast`, `select`, `splat`, `vector`, `lane`, `and`, `any`;
+    and `shorten`, `encode` and `decode` on the way to and from the bits of a narrow float."""
 
     name: str
     args: tuple[Expr, ...]
@@ -143,6 +143,10 @@ class If(Statement):
     otherwise: Block = ()
 
 
+Site = tuple[int, Span | None]
+"""What an error says besides the index: the length, and the place in the source."""
+
+
 @dataclass(frozen=True, eq=False)
 class Check(Statement):
     """Stop the program with an error unless `0 <= index < length`."""
@@ -151,11 +155,15 @@ class Check(Statement):
     length: int
     span: Span | None
 
+    @property
+    def site(self) -> Site:
+        return self.length, self.span
+
 
 N = TypeVar("N", bound=Node)
 
 
-def _parts(node: Any) -> list[tuple[str, Any]]:
+def parts(node: Any) -> list[tuple[str, Any]]:
     return [(name, getattr(node, name)) for name in node.__match_args__]
 
 
@@ -166,7 +174,7 @@ def contents(nodes: Iterable[Node]) -> Iterator[Node | Buffer | Symbol]:
         item = pending.pop()
         if isinstance(item, Node):
             yield item
-            pending += [part for _, part in reversed(_parts(item))]
+            pending += [part for _, part in reversed(parts(item))]
         elif isinstance(item, tuple):
             pending += reversed(item)
         elif isinstance(item, Size):
@@ -184,7 +192,7 @@ def rewrite(nodes: Iterable[N], change: Callable[[Node], Iterable[Any]]) -> tupl
     result: list[N] = []
     for node in nodes:
         new: dict[str, Any] = {}
-        for name, part in _parts(node):
+        for name, part in parts(node):
             if isinstance(part, tuple):
                 new[name] = rewrite(part, change)
             elif isinstance(part, Node):

@@ -7,22 +7,22 @@ ahead, and one that is dead gives its memory to a later one.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
 
 from lift.codegen import loops as ir
 from lift.codegen.control import Steps, loop_spans
-from lift.codegen.kernels import Piece, cut
+from lift.codegen.kernels import STACK_BYTES, Piece, cut
 from lift.codegen.loops import Buffer
 from lift.codegen.lower import lower
 from lift.codegen.registers import use_registers
+from lift.codegen.repeats import form
 from lift.codegen.tidy import tidy
 from lift.ir.machine import Machine
 from lift.ir.terms import Function
 from lift.ir.types import INT64
 
 ALIGNMENT = 128
-_PRIVATE_BUFFER_BYTES = 16 << 10
 _PRIVATE_KERNEL_BYTES = 128 << 10
 _WORKERS_PER_CORE = 4
 """More workers than cores even out a core that starts late."""
@@ -48,6 +48,7 @@ class Place:
 @dataclass(frozen=True)
 class Kernel:
     name: str
+    """Kernels of one name have the same code, which is built once."""
     piece: Piece
     workers: int
     buffers: tuple[Buffer, ...]
@@ -55,6 +56,13 @@ class Kernel:
     written: frozenset[Buffer]
     scratch: frozenset[Buffer]
     """Those of which each worker has its own copy."""
+
+    @property
+    def code(self) -> ir.Block:
+        """Its statements, without those that only announce another kernel's buffers."""
+        statements = self.piece.statements
+        own = _accessed(ir.contents(statements)).keys() - self.buffers
+        return tuple(s for s in statements if not isinstance(s, ir.Allocate) or s.buffer in own)
 
 
 @dataclass(frozen=True)
@@ -64,11 +72,19 @@ class Module:
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     places: dict[Buffer, Place]
-    checks: tuple[ir.Check, ...]
+    checks: tuple[ir.Site, ...]
     fault: Buffer | None
     """The number of the check that failed, counted from 1, and its index."""
     signal: Buffer | None
     """The count or the test that the host's next step depends on."""
+
+    @property
+    def distinct_kernels(self) -> list[Kernel]:
+        """The first kernel of each name."""
+        first: dict[str, Kernel] = {}
+        for kernel in self.kernels:
+            first.setdefault(kernel.name, kernel)
+        return list(first.values())
 
     def arguments(self, kernel: Kernel) -> list[Allocation]:
         return list(dict.fromkeys(self.places[buffer].allocation for buffer in kernel.buffers))
@@ -92,7 +108,8 @@ def build_module(function: Function, machine: Machine, name: str = "stage") -> M
     cell = Buffer("signal", INT64, 1)
     pieces, steps = cut(tidy(use_registers(lowered.body)), cell)
     nodes = [list(ir.contents(piece.statements)) for piece in pieces]
-    checks = tuple(node for each in nodes for node in each if isinstance(node, ir.Check))
+    sites = (node.site for each in nodes for node in each if isinstance(node, ir.Check))
+    checks = tuple(dict.fromkeys(sites))
     fault = Buffer("fault", INT64, 2) if checks else None
     used = [_accessed(each) for each in nodes]
     users = Counter(buffer for each in used for buffer in each)
@@ -107,7 +124,7 @@ def build_module(function: Function, machine: Machine, name: str = "stage") -> M
         written = {node.buffer for node in nodes[k] if isinstance(node, ir.Store)} | {fault}
         kernels.append(
             Kernel(
-                f"{name}{k}",
+                name,
                 piece,
                 _workers(piece, sum(buffer.bytes for buffer in scratch), machine),
                 (*buffers, *filter(None, [fault])),
@@ -117,9 +134,24 @@ def build_module(function: Function, machine: Machine, name: str = "stage") -> M
         )
     external = [*lowered.inputs, *lowered.outputs, *filter(None, [fault, signal])]
     places = _place(kernels, steps, external, machine)
+    kernels = _name_repeats(kernels, places, name)
     return Module(
         tuple(kernels), steps, lowered.inputs, lowered.outputs, places, checks, fault, signal
     )
+
+
+def _name_repeats(kernels: list[Kernel], places: dict[Buffer, Place], prefix: str) -> list[Kernel]:
+    """Number the kernels; those that differ only in their arguments share a number."""
+    numbers: dict[Hashable, int] = {}
+    named = []
+    for kernel in kernels:
+        arguments = tuple(
+            (b, b in kernel.scratch, places[b].offset if places[b].allocation.is_pool else None)
+            for b in kernel.buffers
+        )
+        number = numbers.setdefault(form((kernel.workers, arguments, kernel.code)), len(numbers))
+        named.append(replace(kernel, name=f"{prefix}{number}"))
+    return named
 
 
 def _accessed(nodes: Iterable[object]) -> dict[Buffer, None]:
@@ -130,7 +162,7 @@ def _private(buffers: list[Buffer]) -> set[Buffer]:
     private, total = set(), 0
     for buffer in sorted(buffers, key=lambda buffer: buffer.bytes):
         total += buffer.bytes
-        if buffer.bytes <= _PRIVATE_BUFFER_BYTES and total <= _PRIVATE_KERNEL_BYTES:
+        if buffer.bytes <= STACK_BYTES and total <= _PRIVATE_KERNEL_BYTES:
             private.add(buffer)
     return private
 

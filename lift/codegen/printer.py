@@ -21,14 +21,15 @@ _INDEX_OPERATIONS = {"/": "Div", "%": "remainder", "Min": "Min", "Max": "Max"}
 
 def print_module(module: Module, dialect: Dialect, cores: int, exact: bool = False) -> str:
     operations, shared = Operations(dialect), Names()
-    nodes = [node for kernel in module.kernels for node in ir.contents(kernel.piece.statements)]
+    distinct = module.distinct_kernels
+    nodes = [node for kernel in distinct for node in ir.contents(kernel.piece.statements)]
     tables = [
         f"{dialect.table} {operations.type(table.scalar)} {shared.of(table, table.name)}[] = "
         f"{{{', '.join(_literal(value, table.scalar) for value in table.table or ())}}};"
         for table in dict.fromkeys(node for node in nodes if isinstance(node, Buffer))
         if table.table is not None
     ]
-    kernels = [_KernelPrinter(module, k, operations, Names(shared)).text() for k in module.kernels]
+    kernels = [_KernelPrinter(module, k, operations, Names(shared)).text() for k in distinct]
     launcher = print_launcher(module, cores) if dialect.has_launcher else ""
     header = "\n".join([*dialect.header(operations.types, exact), *tables])
     parts = [header, *operations.functions.values(), *kernels, launcher]
@@ -140,7 +141,7 @@ class _KernelPrinter:
             case ir.Check(index, length):
                 assert self._module.fault is not None
                 fault, at = self._name(self._module.fault), self._expr(index)
-                number = self._module.checks.index(statement) + 1
+                number = self._module.checks.index(statement.site) + 1
                 report = f"{fault}[0] = {number}; {fault}[1] = {at}; return;"
                 self._line(f"if ({at} < 0 || {at} >= {length}) {{ {report} }}")
             case _ if statement is _BREAK:

@@ -155,9 +155,9 @@ class Executable(ABC):
         return results
 
     def _report(self, fault: Values) -> None:
-        check, index = self.module.checks[fault[0] - 1], int(fault[1])
+        (length, span), index = self.module.checks[fault[0] - 1], int(fault[1])
         fault[...] = 0
-        raise InputError(f"index {index} is out of range for length {check.length}", check.span)
+        raise InputError(f"index {index} is out of range for length {length}", span)
 
     def is_shared(self, allocation: Allocation) -> bool:
         """Whether the host reads or writes a resident allocation, rather than only kernels."""
