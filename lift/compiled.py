@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lift.inputs import Value, accept, arrange
 from lift.ir.errors import InputError
+from lift.ir.memo import cached_property
 from lift.ir.primitives import TUPLE
 from lift.ir.sizes import Symbol
 from lift.ir.terms import Function, Var, let, unlet

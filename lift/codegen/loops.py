@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 from lift.ir.errors import Span
+from lift.ir.memo import cached_property
 from lift.ir.sizes import Size, Symbol
 from lift.ir.types import INT64, Scalar
 

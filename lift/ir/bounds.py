@@ -12,6 +12,8 @@ from lift.ir.terms import Call, Idx, Let, Term, let, with_children
 
 def check_indices(term: Term, facts: tuple[Condition, ...] = ()) -> Term:
     """Make every `xs[i]` safe: what isn't proved becomes `let j = InRange(n, i) in xs[j]`."""
+    if not term.has_written_index:
+        return term
     if is_call(term, IF):
         test, yes, no = term.args
         branches = [

@@ -11,8 +11,10 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Literal
+
+from lift.ir.memo import cached_property
 
 Interval = tuple[float, float]
 """The least and greatest value: integers, or infinite."""
@@ -78,6 +80,10 @@ class Operation:
         return isinstance(other, Operation) and self.order == other.order
 
     def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
         return hash((self.operator, self.left, self.right))
 
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from lift.ir.errors import Span
+from lift.ir.memo import cached_property
 from lift.ir.prover import Condition
 from lift.ir.sizes import NATURAL, UNBOUNDED, Interval, Size, Symbol, recombine, size
 from lift.ir.types import INT, Type
@@ -35,6 +35,18 @@ class Term:
     def weight(self) -> int:
         """The number of nodes."""
         return 1 + sum(child.weight for child in self.children)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The names of the variables that are bound inside it."""
+        own = self.params if isinstance(self, Lam) else [var for var, _ in unlet(self)[0]]
+        return frozenset(var.name for var in own).union(*(child.names for child in self.children))
+
+    @cached_property
+    def has_written_index(self) -> bool:
+        """Whether it has an index that is not yet known to be in range."""
+        is_written = isinstance(self, Call) and self.op.name == "indexing" and self.span is not None
+        return is_written or any(child.has_written_index for child in self.children)
 
     def __str__(self) -> str:
         from lift.ir.printer import show_term

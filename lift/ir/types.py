@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from lift.ir.memo import cached_property
 from lift.ir.sizes import Size, Symbol, show, size
 
 

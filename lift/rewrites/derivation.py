@@ -19,7 +19,6 @@ from lift.ir.terms import (
     Call,
     Function,
     Term,
-    binders,
     let,
     live_let,
     unlet,
@@ -78,8 +77,8 @@ class Derivation:
         return replace(self, notes=(*self.notes, *notes))
 
     def rule(self, name: str) -> Rule:
-        if name not in self.rules:
-            hint = suggest(name, self.rules) or "`lift rules` lists them."
+        if not isinstance(name, str) or name not in self.rules:
+            hint = suggest(str(name), self.rules) or "`lift rules` lists them."
             raise RewriteError(f"there is no rule called {name}", hint=hint)
         return self.rules[name]
 
@@ -102,7 +101,7 @@ class Derivation:
     def matches(self, rule: Rule, site: Site) -> list[tuple[Path, Term]]:
         if rule.matches is None:
             return [((), self.function.body)]
-        found = _subterms(self.stage(site.stage), ())
+        found = _subterms(self.stage(site.stage), site.loop)
         return [(path, t) for path, t in found if _is_loop(t, site.loop) and rule.matches(t)]
 
     def apply(
@@ -145,7 +144,7 @@ class Derivation:
         function, root = self.function, self.stage(stage)
         taken = {var.name for var in function.params}
         if rule.matches:
-            taken.update(self.stages(), (var.name for var in binders(root)))
+            taken.update(self.stages(), root.names)
         context = Context(
             self.exact, function.requirements, taken, unlet(function.body)[0], self._history
         )
@@ -166,12 +165,14 @@ def _is_loop(term: Term, name: str | None) -> bool:
     return name is None or (is_call(term, *GENERATES, *FOLDS) and loop_of(term)[0].name == name)
 
 
-def _subterms(term: Term, path: Path) -> Iterator[tuple[Path, Term]]:
-    pending = [(path, term)]
+def _subterms(term: Term, loop: str | None) -> Iterator[tuple[Path, Term]]:
+    """Every subterm, outermost first; or only those that have the named loop in them."""
+    pending: list[tuple[Path, Term]] = [((), term)]
     while pending:
         path, term = pending.pop()
-        yield path, term
-        pending += reversed([((*path, k), child) for k, child in enumerate(term.children)])
+        if loop is None or loop in term.names:
+            yield path, term
+            pending += reversed([((*path, k), child) for k, child in enumerate(term.children)])
 
 
 def _replace(term: Term, path: Path, new: Term) -> Term:

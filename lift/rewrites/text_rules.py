@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
 from lift.ir.errors import ProgramError, RewriteError, Span
 from lift.ir.laws import is_associative, is_commutative
+from lift.ir.memo import cached_property
 from lift.ir.patterns import REDUCE
 from lift.ir.terms import Idx, Lam, Requirement, Term, instantiate
 from lift.ir.types import shape_of

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from lift.ir.errors import RewriteError
@@ -10,7 +10,7 @@ from lift.ir.machine import Machine
 from lift.ir.nests import loop_of, stays_on_host
 from lift.ir.patterns import FOLD, FOLDS, GENERATE, GENERATE_VEC, GENERATES
 from lift.ir.primitives import IF, is_call
-from lift.ir.terms import Call, Lam, Term, Var, binders, unlet, walk
+from lift.ir.terms import Call, Lam, Term, Var, unlet, walk
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rule import fresh_name
 
@@ -25,6 +25,8 @@ class Cursor:
         self.stage = ""
         self.settled: set[str] = set()
         """The loops that stay as they are."""
+        self.work = 0.0
+        """The operations in the stage."""
         self.peeled: set[str] = set()
         self.constants = {p for p in derivation.function.params if p.name in derivation.constants}
         """The inputs and stages that are known before any call."""
@@ -55,8 +57,10 @@ class Cursor:
         return outer
 
     def fresh(self, hint: str) -> str:
-        names = {var.name for var in (*self.derivation.function.params, *binders(self.term))}
-        return fresh_name(hint, names.union(self.derivation.stages(), self.settled))
+        names = {var.name for var in self.derivation.function.params}
+        return fresh_name(
+            hint, names.union(self.term.names, self.derivation.stages(), self.settled)
+        )
 
     @property
     def term(self) -> Term:
@@ -66,7 +70,14 @@ class Cursor:
         return unlet(self.derivation.function.body)[0]
 
     def loop(self, name: str) -> Call:
-        return next(loop for loop in loops_in(self.term) if label(loop) == name)
+        return self.first_loop([name])
+
+    def first_loop(self, names: Collection[str]) -> Call:
+        """The outermost loop that has one of these names."""
+        term = self.term
+        while not (is_call(term, *GENERATES, *FOLDS) and label(term) in names):
+            term = next(child for child in term.children if not child.names.isdisjoint(names))
+        return term
 
     def next_loop(self) -> tuple[Call, bool] | None:
         """The outermost loop that is still open, and whether it may be shared among the cores."""
@@ -75,7 +86,7 @@ class Cursor:
             term, at_top = pending.pop()
             if is_call(term, GENERATE, FOLD) and label(term) not in self.settled:
                 return term, at_top
-            if not is_call(term, GENERATE_VEC):
+            if term.names and not is_call(term, GENERATE_VEC):
                 for child in reversed(term.children):
                     pending.append((child, at_top and stays_on_host(term, child)))
         return None

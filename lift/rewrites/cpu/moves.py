@@ -12,8 +12,7 @@ from lift.ir.nests import Loop, Nest
 from lift.ir.patterns import FOLD
 from lift.ir.terms import Call, Var, size_of
 from lift.rewrites.cpu.cursor import Cursor, label, loops_in
-from lift.rewrites.cpu.tiles import SHORT_FOLD
-from lift.rewrites.cpu.work import trip_count
+from lift.rewrites.cpu.work import SHORT_FOLD, trip_count
 from lift.rewrites.rules.folds import regroupable
 
 TASKS_PER_CORE = 8
@@ -41,7 +40,7 @@ def reorder(cursor: Cursor, order: Sequence[Part], reason: str) -> None:
     """Put all the loops of a nest in this order, which settles them."""
     names = [part.name for part in order]
     cursor.settled.update(names)
-    root = next(loop for loop in loops_in(cursor.term) if label(loop) in names)
+    root = cursor.first_loop(names)
     if names != [loop.name for loop in Nest.of(root).loops]:
         cursor.do("interchange", label(root), reason, order=names)
 

@@ -5,16 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from lift.ir import patterns as p
+from lift.ir.memo import cached_property
+from lift.ir.nests import loop_of
 from lift.ir.primitives import FIELD, IF, INDEX, is_call
 from lift.ir.prover import RELATIONS
 from lift.ir.scalars import ADD, MUL
 from lift.ir.sizes import Size, Symbol, recombine, size
-from lift.ir.terms import Call, Idx, Lam, Term, Var, size_of, walk
+from lift.ir.terms import Call, Idx, Lam, Term, Var, size_of, unlet, walk
 from lift.ir.types import Scalar, byte_size, has_array, leaves, shape_of
 from lift.rewrites.bindings import is_read
+
+SHORT_FOLD = 9
+"""Folds of up to this many steps in all are unrolled rather than tiled."""
 
 _UNKNOWN_TRIPS = 100
 _COSTS = {"Div": 6, "Sqrt": 6, "remainder": 12, "Min": 3, "Max": 3} | dict.fromkeys(
@@ -47,6 +51,18 @@ class Read:
                 scale *= int(p.length_of(node.args[0]))
             node = node.args[node.op is FIELD]
         return recombine(offset)
+
+    @cached_property
+    def loads(self) -> float:
+        """How often it is loaded, once it has moved out of the folds that it doesn't depend on."""
+        count, is_inside = 1.0, False
+        for loop in reversed(self.loops):
+            assert isinstance(loop, Call)
+            is_counted = is_call(loop, *p.FOLDS, *p.GENERATES)
+            moves = not is_counted or self.varies(loop_of(loop)[0].index)
+            count *= trip_count(loop) if moves or is_inside else 1
+            is_inside |= moves and trip_count(loop) > SHORT_FOLD
+        return count
 
     def varies(self, index: Symbol) -> bool:
         return index in self.offset.symbols
@@ -89,18 +105,26 @@ def reads(
             yield from reads(child, trips, loops, guarded or (is_call(term, IF) and k > 0))
 
 
-def arithmetic(term: Term) -> float:
-    """The operations in one run of a term, where a product that is added is free."""
+def arithmetic(term: Term, varying: frozenset[Symbol] | None = None) -> float:
+    """The operations in one run of a term, where a product that is added is free.
+
+    With `varying`, only those that depend on these variables count.
+    """
+    if varying is not None and varying.isdisjoint(term.free):
+        return 0
     own = 0.0
     if isinstance(term, Call) and (term.op.meaning or term.op is IF):
-        own = _COSTS.get(term.op.name, 1) - (
-            term.op is ADD and any(is_call(a, MUL) for a in term.args)
-        )
+        is_fused = term.op is ADD and any(is_call(arg, MUL) for arg in term.args)
+        own = _COSTS.get(term.op.name, 1) - is_fused
+    for var, value in unlet(term)[0] if varying else ():
+        varying = varying | {var} if varying and varying & value.free else varying
     for child in term.children:
         if isinstance(child, Lam) and isinstance(term, Call):
-            own += trip_count(term) * max(1, arithmetic(child))
+            states = [param for param in child.params if param.extent is None]
+            inner = varying and varying.union(states)
+            own += trip_count(term) * max(1, arithmetic(child.body, inner))
         else:
-            own += arithmetic(child)
+            own += arithmetic(child, varying)
     return own
 
 
