@@ -55,6 +55,8 @@ def accept(name: str, value: Any, declared: Type | None) -> tuple[Value, Type]:
     is_literal = isinstance(value, int | float | list | tuple | range) and not hasattr(
         value, "dtype"
     )
+    if is_literal and array.dtype.kind in "fO":
+        array = _large_integers(name, value, array)
     if declared is None:
         scalar = _own_type(name, array, is_literal)
     else:
@@ -78,6 +80,18 @@ def _as_array(name: str, value: Any) -> Values:
         return np.asarray(value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise InputError(f"{name} is not an array: {error}") from None
+
+
+def _large_integers(name: str, value: Any, array: Values) -> Values:
+    """NumPy makes floats or objects of Python integers that Int64 can't hold."""
+    if array.dtype.kind == "f" and not (np.abs(array) >= 2**63).any():
+        return array
+    items = np.array(value, dtype=object).ravel()
+    if not items.size or not all(type(item) is int for item in items):
+        return array
+    if min(items) < 0 or max(items) >= 2**64:
+        raise InputError(f"{name} holds {max(items, key=abs)}, which is out of range")
+    return np.array(value, np.uint64)
 
 
 def _own_type(name: str, array: Values, is_literal: bool) -> Scalar:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from lift.compiled import Compiled, Emitted, signature
 from lift.guard import guarded
 from lift.inputs import Value, accept, arrange
 from lift.ir.errors import InputError
+from lift.ir.memo import cached_property
 from lift.ir.terms import Function
 from lift.ir.types import map_leaves
 from lift.rewrites.catalogue import Catalogue
@@ -73,7 +73,8 @@ class Program:
     def compile(self, /, *args: Any, **named: Any) -> Compiled:
         """Compile for inputs like these. Options: `target`, `device`, `strategy` and `exact`."""
         arguments, derivation, target = self._derive(args, named)
-        return Compiled(derivation, target, self._bound, arguments.fixed, self._reparsed)
+        bound = {name: arguments.values[name] for name in self._bound}
+        return Compiled(derivation, target, bound, arguments.fixed, self._reparsed)
 
     @guarded
     def emit(self, /, *args: Any, **named: Any) -> str:
@@ -87,7 +88,8 @@ class Program:
         declared = self._template.declared
         values = {name: accept(name, x, declared[name])[0] for name, x in constants.items()}
         copies = {name: map_leaves(np.array, value) for name, value in values.items()}
-        return Program(self._template, self._bound | copies)
+        numbers = {name: x for name, x in constants.items() if type(x) in (int, float)}
+        return Program(self._template, self._bound | copies | numbers)
 
     @guarded
     def rewrite(
@@ -106,6 +108,13 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<Program {self._template.definition.name}({', '.join(self.inputs)})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A program goes to another process as its source and its bound inputs."""
+        return _restore, (str(self), self._bound)
+
+    def __deepcopy__(self, memo: object) -> Program:
+        return self
 
     def _reparsed(self, function: Function) -> Program:
         module = load_text(source_of(function), f"<rewritten {function.name}>")
@@ -130,6 +139,10 @@ class Program:
         target = find_target(options["target"], options["device"])
         derivation = instance.derive(target, options["strategy"], options["exact"], self._bound)
         return instance.arguments, derivation, target
+
+
+def _restore(text: str, bound: Mapping[str, Value]) -> Program:
+    return parse(text).bind(**bound)
 
 
 @guarded

@@ -10,17 +10,19 @@ from typing import Any
 from lift.inputs import Value, accept
 from lift.ir.errors import LiftError
 from lift.ir.interpreter import interpret
+from lift.ir.primitives import FLOAT, NUMBER
 from lift.ir.terms import Function
-from lift.ir.types import Type
+from lift.ir.types import FLOAT32, INT, Type
 from lift.rewrites.catalogue import Catalogue
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.strategy import Strategy, none
 from lift.runtime.executable import check_result_fits
-from lift.syntax.entry import Entry, declared_inputs, open_entry, specialise
+from lift.syntax.entry import Entry, LiteralType, declared_inputs, open_entry, specialise
 from lift.syntax.modules import Definition
 from lift.targets import Target
 
 _KEPT_ENTRIES = 64
+_LOOSE: dict[Type, Type] = {INT: LiteralType(NUMBER), FLOAT32: LiteralType(FLOAT)}
 
 
 class Template:
@@ -50,6 +52,16 @@ class Template:
         """Convert a value for each input. Their sizes are not yet compared."""
         accepted = {name: accept(name, given[name], type) for name, type in self.declared.items()}
         types = {name: type for name, (_, type) in accepted.items()}
+        # Like a literal, a Python number for an untyped input takes the type that its use needs.
+        loose = {
+            name: _LOOSE[types[name]]
+            for name, declared in self.declared.items()
+            if declared is None and type(given[name]) in (int, float) and types[name] in _LOOSE
+        }
+        for param in self.entry(types | loose).function.params if loose else ():
+            if param.name in loose:
+                accepted[param.name] = accept(param.name, given[param.name], param.type)
+                types[param.name] = param.type
         values = {name: value for name, (value, _) in accepted.items()}
         fixed = {name: values[name].item() for name in self.entry(types).fixed}
         return Arguments(values, types, fixed)

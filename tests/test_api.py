@@ -1,5 +1,6 @@
 """The public Python interface, as docs/api.md describes it."""
 
+import pickle
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -290,3 +291,33 @@ def test_after_a_fork_c_works_and_opencl_says_why_not():
     before, on_c, on_opencl = done.stdout.splitlines()
     assert (before, on_c) == ("1048576 1048576", "1048576")
     assert "spawn" in on_opencl
+
+
+def test_threads_can_compile_at_the_same_time():
+    run_python("""
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np, lift
+        A = np.ones((131, 131), np.float32)
+        def product(n):
+            return lift.parse("MMMul(A, B)").compile(A[:n], A, target="c")(A[:n], A)
+        assert all((C == 131).all() for C in ThreadPoolExecutor(6).map(product, range(20, 32)))
+    """)
+
+
+def test_a_python_number_for_an_untyped_input_takes_the_type_of_its_use():
+    scale = lift.parse("xs >> Map(x => x * a)")
+    for xs, a in [(np.float64([1, 3]), 0.1), (np.float32([1, 3]), 2), (np.uint8([1, 3]), 2)]:
+        np.testing.assert_array_equal(scale(xs, a), xs * a, strict=True)
+        np.testing.assert_array_equal(scale.bind(a=a)(xs), xs * a, strict=True)
+
+
+def test_large_python_integers():
+    same = lift.parse("def f(xs: [N]UInt64) = xs")
+    assert same.interpret([1, 2**64 - 1]).tolist() == [1, 2**64 - 1]
+    with pytest.raises(lift.LiftError, match="out of range"):
+        same.interpret([2**70])
+
+
+def test_a_program_can_be_sent_to_another_process():
+    layer = lift.parse("MVMul(W, x)").bind(W=np.eye(2, dtype=np.float32) * 3)
+    assert pickle.loads(pickle.dumps(layer)).interpret(np.float32([1, 2])).tolist() == [3, 6]

@@ -29,6 +29,13 @@ class Entry:
     """The scalar inputs that reach a size, and so are fixed at compile time."""
 
 
+@dataclass(frozen=True)
+class LiteralType(Type):
+    """A scalar input whose type, of these kinds, is to be inferred as a literal's is."""
+
+    kinds: frozenset[str]
+
+
 def input_names(definition: Definition) -> tuple[str, ...]:
     """An input that is a pattern, or `_`, gets a name that no other input has."""
     patterns = [names_of(parameter.pattern) for parameter in definition.tree.parameters or ()]
@@ -122,6 +129,8 @@ def _declare(
             if mention.text in parameters and mention.text not in params:
                 raise ProgramError(f"{mention.text} must come before this type", mention.span)
         type = signature.declared(written) if written else types.get(name, Unknown(origin=name))
+        if isinstance(type, LiteralType):
+            type = Unknown(type.kinds)
         if written and _has_array_of_tuples(type):
             hint = "Pass a tuple of arrays, and Zip them."
             raise NotAnEntryError("an input can't be an array of tuples", written.span, hint)
