@@ -201,3 +201,27 @@ def test_a_guarded_index_is_not_an_error(target):
 def test_a_result_too_large_for_the_device(target):
     with pytest.raises(lift.LiftError, match=r"the result needs .* GiB"):
         run("xs >> Map(x => xs >> Map(Mul(x)))", np.zeros(1_000_000, np.float32), target=target)
+
+
+def test_stacked_reshapes_grow_linearly(target):
+    xs = expected = np.arange(50_000, dtype=np.int32)
+    for n in [8, 25] * 12:
+        expected = expected.reshape(-1, n).T.ravel()
+    stage = " >> Split(8) >> Transpose >> Join >> Split(25) >> Transpose >> Join"
+    compiled = lift.parse("xs" + stage * 12).compile(xs, target=target)
+    assert_array_equal(compiled(xs), expected)
+    assert len(compiled.source) < 200_000
+
+
+def test_a_long_sum_of_vectors_stays_accurate(target):
+    xs = np.ones((20_000_000, 2), np.float32)
+    assert np.all(run("xs >> Reduce(VVAdd, [0, 0])", xs, target=target) == 20_000_000)
+
+
+@pytest.mark.parametrize("step", [1, 2, 3, 4, 5])
+def test_strided_and_reversed_reads(step, target):
+    xs = np.arange(16 * 7 * step - step + 1, dtype=np.float32)
+    source = f"let ys = xs >> Slide(1, {step}) >> Join in (ys >> Map(Abs), Reverse(ys) >> Map(Abs))"
+    forward, backward = run(source, xs, target=target)
+    assert_array_equal(forward, xs[::step])
+    assert_array_equal(backward, xs[::-step])

@@ -10,6 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lift
+from lift.ir.prover import solver_proves
+from lift.ir.terms import Call
 from lift.runtime.toolchain import c_toolchain
 from lift.targets import CTarget
 
@@ -149,3 +151,47 @@ def test_fifty_layers_of_six_shapes_are_scheduled_six_times():
     compiled = compile_for(AVX2, f"xs{layers}", xs, *weights)
     assert_array_equal(compiled(xs, *weights), expected)
     assert rules_of(compiled).count("register-tile") == len(set(pairwise(widths))) == 6
+
+
+def test_a_pass_between_transposes_runs_along_the_rows():
+    image = whole_numbers(201, 75)
+    rows = "Map(Pad(1, 1, Clamp) >> Slide(3, 1) >> Map(Sum))"
+    compiled = compile_for(SMALL, f"image >> Transpose >> {rows} >> Transpose >> {rows}", image)
+    assert_array_equal(compiled(image), correlate(image, np.ones((3, 3))))
+    assert compiled.stats.kernels == 1
+    assert "transpose-tile" not in rules_of(compiled)
+
+
+def test_channels_join_the_interior_of_their_row():
+    image = whole_numbers(20, 100, 3)
+    source = "image >> Pad2D(1, 1, Clamp) >> Slide2D(3, 1) >> Map2D(Join >> Transpose >> Map(Sum))"
+    compiled = compile_for(SMALL, source, image)
+    expected = np.stack([correlate(image[..., c], np.ones((3, 3))) for c in range(3)], -1)
+    assert_array_equal(compiled(image), expected)
+    assert {"peel", "collapse"} <= set(rules_of(compiled))
+
+
+def test_the_work_of_compiling_grows_linearly(monkeypatch):
+    """Counted as the nodes that are visited and the questions to z3, not timed."""
+
+    def visits(stages):
+        chain = "".join(
+            f" >> Pad(1, 1, Clamp) >> Slide(3, 1) >> Map(Dot([1, {k}, 2]))" for k in range(stages)
+        )
+        program, count = lift.parse(f"xs{chain}"), 0
+        children = Call.children.fget
+
+        def counted(call):
+            nonlocal count
+            count += 1
+            return children(call)
+
+        solver_proves.cache_clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(Call, "children", property(counted))
+            program.emit(whole_numbers(50), target=CTarget(c_toolchain(), AVX2))
+        return count, sum(solver_proves.cache_info()[:2])
+
+    (few, few_proofs), (many, many_proofs) = visits(100), visits(1000)
+    assert 0 < many <= 12 * few
+    assert many_proofs <= 12 * few_proofs

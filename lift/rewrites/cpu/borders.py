@@ -11,8 +11,8 @@ from lift.ir.sizes import size
 from lift.ir.terms import Idx, Term, Var, substitute, walk
 from lift.rewrites.cpu.cursor import Cursor
 from lift.rewrites.cpu.moves import settle_body
-from lift.rewrites.cpu.tiles import Costs, Tile
-from lift.rewrites.cpu.work import arithmetic, data_indices
+from lift.rewrites.cpu.tiles import Costs
+from lift.rewrites.cpu.work import data_indices
 
 _MIN_VECTORS = 8
 _MAX_BORDER_VECTORS = 2
@@ -20,19 +20,21 @@ _MIN_READS = 3
 """With fewer, a test for the end of the row in each vector costs nothing that shows."""
 
 
-def peel_borders(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile) -> bool:
+def peel_borders(cursor: Cursor, nest: Nest, costs: Costs) -> bool:
     """Peel whole vectors off the ends of the innermost loop, if that frees the rest of tests."""
-    loop, lanes = nest.loops[-1], tile.lanes
-    is_long = loop.index is tile.along and loop.extent >= _MIN_VECTORS * lanes
-    is_dense = all(r.stride(loop.index) == 1 for r in costs.reads if r.varies(loop.index))
+    lanes = max(costs.widths, default=1)
+    # A short innermost loop, such as a pixel's channels, can join the interior once that is plain.
+    *others, loop = nest.loops
+    stride = 1
+    if others and loop.extent < lanes:
+        loop, stride = others[-1], loop.extent
+    is_dense = all(r.stride(loop.index) == stride for r in costs.reads if r.varies(loop.index))
+    is_long = loop.extent >= _MIN_VECTORS * lanes > _MIN_VECTORS and costs.can_vectorise
     if not (is_long and is_dense) or loop.name in cursor.peeled or "split" in cursor.omitted:
         return False
     tests = _tests(nest.body, loop.index)
     has_tail = loop.extent % lanes and sum(read.trips for read in costs.reads) >= _MIN_READS
-    if (
-        not (tests or (has_tail and not costs.tiles))
-        or arithmetic(cursor.term) < cursor.machine.grain * lanes
-    ):
+    if not (tests or (has_tail and not costs.tiles)) or cursor.work < cursor.machine.grain * lanes:
         return False
     for left, right in itertools.product(range(_MAX_BORDER_VECTORS + 1), repeat=2):
         first, count = left * lanes, (loop.extent // lanes - left - right) * lanes

@@ -7,13 +7,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from lift.ir.nests import Nest, loop_of
-from lift.ir.patterns import FOLD, GENERATE
+from lift.ir.patterns import FOLD, GENERATE, REDUCE_BY_INDEX, SCAN, length_of
 from lift.ir.primitives import ARRAY, is_call
 from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, unlet, walk
 from lift.ir.types import byte_size, has_array
 from lift.rewrites.bindings import is_view
-from lift.rewrites.cpu.tiles import SHORT_FOLD
-from lift.rewrites.cpu.work import Read, arithmetic, bytes_read, has_loop, reads, trip_count
+from lift.rewrites.cpu.work import (
+    SHORT_FOLD,
+    Read,
+    arithmetic,
+    bytes_read,
+    has_loop,
+    reads,
+    trip_count,
+)
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.folds import is_elementwise_fold
 from lift.rewrites.strategy import Strategy
@@ -28,8 +35,9 @@ _EXPANSION = 4
 """A cheap array that is this many times the size of its inputs is never stored."""
 _MAX_STORED_BYTES = 64 << 20
 """The most to store only so that a loop nest can be tiled."""
-_REGISTER_BYTES = 32
-"""A fold's state of up to this size is as quick whole as in separate folds."""
+_FEW = 4
+"""A short fold over this many elements is as quick whole as in separate folds."""
+_LONG_FOLD = 100
 
 
 def _arrange(derivation: Derivation) -> Derivation:
@@ -94,7 +102,10 @@ def _to_fuse(program: Term) -> list[str]:
         if not is_call(value, GENERATE) or not all(use.indices for use in uses[var]):
             continue
         weight = value.weight + sum(added.get(read.array, 0) for read in reads(value))
-        if weight * len(uses[var]) > _MAX_FUSED_WEIGHT:
+        # An index is copied into each `/`, `%` and clamp that takes it, so weights multiply.
+        copies = sum(len(list(n.size.operations())) for n in walk(value) if isinstance(n, Idx))
+        weight += copies * max((i.weight for use in uses[var] for i in use.indices), default=0)
+        if weight * len(uses[var]) > _MAX_FUSED_WEIGHT or (copies and added.keys() & value.free):
             continue
         nest, inputs = Nest.of(value), bytes_read(value, tables)
         expands = byte_size(var.type) > _EXPANSION * inputs
@@ -125,6 +136,12 @@ def _suits_its_reader(
     if len(uses) != 1:
         return False
     use, extents = uses[0], [loop.extent for loop in nest.loops]
+    # What a row's elements share moves out of a loop that runs along that row.
+    row, along = unlet(nest.body)[1], use.loops[-1] if use.loops else None
+    if is_call(row, GENERATE) and along and is_call(along, GENERATE):
+        own = loop_of(along)[0].index
+        if not any(own in index.symbols for index in use.indices[: len(extents)]):
+            extents.append(int(length_of(row)))
     if use.trips > _RECOMPUTE * trips * math.prod(extents[: len(use.indices)]):
         return False
     buried = use.guarded or not all(is_call(loop, GENERATE) for loop in use.loops)
@@ -151,20 +168,28 @@ def _to_turn(stage: Term) -> list[str]:
     for node in filter(is_elementwise_fold, walk(stage)):
         loop, step = loop_of(node)
         shared = [value for _, value in unlet(step)[0]]
-        is_cheap = sum(map(arithmetic, shared)) <= 1 and not any(has_array(v.type) for v in shared)
-        if is_cheap and byte_size(node.type) > _REGISTER_BYTES:
+        is_long, is_small = loop.index.interval[1] > _LONG_FOLD, length_of(node).within(0, _FEW)
+        # The folds of a few elements become the rows of one tile, and share their work again.
+        is_cheap = sum(map(arithmetic, shared)) <= 1 or (is_long and is_small)
+        if is_cheap and (is_long or not is_small) and not any(has_array(v.type) for v in shared):
             return [loop.name]
     return []
 
 
 def _to_distribute(stage: Term, has_readers: bool) -> list[str]:
     """The loops whose bindings keep a stage from being a view, or a product from being tiled."""
-    nest = Nest.of(stage, [GENERATE])
+    nest = Nest.of(stage.args[-1] if is_call(stage, SCAN, REDUCE_BY_INDEX) else stage, [GENERATE])
     bindings, rest = unlet(nest.body)
     stored = sum(byte_size(var.type) for var, _ in bindings if var.extent is None)
-    if not (nest.loops and stored and is_call(rest, GENERATE)):
+    has_arrays = is_call(rest, GENERATE) or any(is_call(value, GENERATE) for _, value in bindings)
+    if not (nest.loops and stored and has_arrays):
         return []
     stored *= math.prod(loop.extent for loop in nest.loops)
-    frees_view = has_readers and is_view(rest) and stored <= byte_size(stage.type)
+    frees_view = (
+        has_readers
+        and is_call(rest, GENERATE)
+        and is_view(rest)
+        and stored <= byte_size(stage.type)
+    )
     tiles = stored <= _MAX_STORED_BYTES and any(reuses(nest.body, v.index) for v in nest.loops)
     return [loop.name for loop in reversed(nest.loops)] if frees_view or tiles else []

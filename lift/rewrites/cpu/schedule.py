@@ -16,9 +16,9 @@ from lift.rewrites.cpu.cursor import Cursor, label
 from lift.rewrites.cpu.elementwise import tile_elements
 from lift.rewrites.cpu.moves import TASKS_PER_CORE, Part, longest_sum, parallelise, settle_folds
 from lift.rewrites.cpu.ranges import collapse
-from lift.rewrites.cpu.tiles import SHORT_FOLD, Costs
+from lift.rewrites.cpu.tiles import Costs
 from lift.rewrites.cpu.tiling import tile_folds
-from lift.rewrites.cpu.work import arithmetic, reads, trip_count
+from lift.rewrites.cpu.work import SHORT_FOLD, arithmetic, reads, trip_count
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.copies import digest, operands
 from lift.rewrites.rules.folds import regroupable
@@ -61,6 +61,7 @@ def _schedule_stage(cursor: Cursor, stage: str) -> None:
     seen, pending = set(cursor.derivation.stages()), [stage]
     while pending:
         cursor.stage = pending.pop()
+        cursor.work = arithmetic(cursor.term)
         while found := cursor.next_loop():
             (_schedule_nest if found[0].op is GENERATE else _schedule_fold)(cursor, *found)
         # A rule may have moved part of the stage ahead of it, as a stage of its own.
@@ -85,7 +86,7 @@ def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:
 def _schedule_scalars(cursor: Cursor, nest: Nest, at_top: bool) -> None:
     costs = Costs(nest.loops, nest.body, cursor.machine, cursor.constants_at(nest.loops[0].name))
     tile = costs.best(cursor.exact, cursor.settled)
-    if not tile.packed and peel_borders(cursor, nest, costs, tile):
+    if not tile.packed and peel_borders(cursor, nest, costs):
         return
     outer = [Part.of(loop) for loop in nest.loops]
     cursor.settled.update(part.name for part in outer)

@@ -16,11 +16,8 @@ from lift.ir.patterns import FOLD
 from lift.ir.primitives import is_call
 from lift.ir.terms import Call, Term, Var, binders
 from lift.ir.types import byte_size, has_array, leaves
-from lift.rewrites.cpu.work import Read, arithmetic, reads, trip_count, widest_bytes
+from lift.rewrites.cpu.work import SHORT_FOLD, Read, arithmetic, reads, trip_count, widest_bytes
 from lift.rewrites.rules.folds import liftable_folds, regroupable
-
-SHORT_FOLD = 9
-"""Folds of up to this many steps in all are unrolled rather than tiled."""
 
 _LATENCY = 4
 _VECTOR_LOAD, _BROADCAST, _GATHERED_LANE = 1.5, 0.5, 1.0
@@ -63,6 +60,8 @@ class Costs:
         self.hot = [read for read in self.reads if read.trips * 2 > self.depth]
         """The reads of the innermost loop."""
         self.work = max(1, arithmetic(body))
+        self._row_work = {v.index: arithmetic(body, frozenset([v.index])) for v in loops}
+        """What each further row of a tile adds; the C compiler computes the rest once."""
         self.elements = math.prod(loop.extent for loop in loops)
         self._folds = liftable_folds(Nest((), tuple(loops), body))
         self.tiles = self.depth > SHORT_FOLD and bool(self._folds)
@@ -152,12 +151,13 @@ class Costs:
         """The cycles of one tile, if each vector of a read costs what `loads` says."""
         _, vectors, down, rows = shape
         memory = sum(
-            read.trips
+            read.loads
             * (rows if down and read.varies(down.index) else 1)
             * (vectors * loads[read] if read.varies(along) else _BROADCAST)
             for read in self.reads
         )
-        compute = self.work * vectors * rows / 2
+        own = self._row_work[down.index] if down else self.work
+        compute = (self.work + own * (rows - 1)) * vectors / 2
         latency = self.depth * _LATENCY if self.depth > SHORT_FOLD else 0
         return max(compute, memory, latency) + memory / 8 + _TILE_OVERHEAD
 

@@ -26,6 +26,7 @@ from lift.ir.terms import (
     walk,
 )
 from lift.ir.types import has_array
+from lift.rewrites.bindings import with_fresh_names
 from lift.rewrites.rule import Context, positive, rule
 from lift.rewrites.rules.loops import chunk_of_fold, outer_index
 
@@ -116,6 +117,7 @@ def split_accumulator(term: Call, context: Context, ways: int) -> Term:
         context.fresh(f"{k.name}_part"), size(ways), term.args[1], gather, k, size(k)
     )
     if (rest := count % ways) != size(0):
+        step = replace(step, operand=with_fresh_names(step.operand, context))
         total = _fold_over(
             context.fresh(f"{k.name}_rest"), rest, total, step, k, count - rest + size(k)
         )

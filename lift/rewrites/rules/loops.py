@@ -13,6 +13,7 @@ from lift.ir.prover import compare
 from lift.ir.scalars import without_settled_branches
 from lift.ir.sizes import Size, minimum, size
 from lift.ir.terms import Call, Idx, Lam, Term, Var, instantiate, size_of, substitute
+from lift.rewrites.bindings import with_fresh_names
 from lift.rewrites.rule import Context, name_list, positive, rule
 from lift.syntax.comments import KEYWORDS
 
@@ -69,7 +70,7 @@ def split(term: Call, context: Context, by: int, outer: str | None = None) -> Te
     divides = context.proves(compare(length % by, "==", 0))
 
     def body(i: Size) -> Term:
-        position = size(chunk) * by + i
+        position = i if chunk.extent == size(1) else size(chunk) * by + i
         return instantiate(
             term.args[1], Idx(position if divides else minimum(position, length - 1))
         )
@@ -88,10 +89,10 @@ def peel(term: Call, context: Context, first: int, rest: str | None = None) -> T
     length, name = size_of(term.args[0]), loop_of(term)[0].name
     if not context.proves(compare(positive("first", first), "<=", length)):
         raise RewriteError(f"the loop is not known to have {first} iterations")
-    other = context.fresh(_loop_name("rest", rest) or f"{name}_rest")
+    other = _loop_name("rest", rest) or f"{name}_rest"
     head = p.tabulate(name, first, lambda i: instantiate(term.args[1], Idx(i)))
     tail = p.tabulate(other, length - first, lambda i: instantiate(term.args[1], Idx(i + first)))
-    return without_settled_branches(p.CONCAT(head, tail))
+    return without_settled_branches(p.CONCAT(head, with_fresh_names(tail, context)))
 
 
 @rule("collapse", "loops", lambda term: is_generate(term) and _is_nest(term))
