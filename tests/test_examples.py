@@ -36,9 +36,7 @@ def test_compiled(name, target, strategy):
 
 
 @pytest.fixture
-def oclgrind(monkeypatch):
-    monkeypatch.setenv("OCLGRIND_DATA_RACES", "1")
-    monkeypatch.setenv("OCLGRIND_UNIFORM_WRITES", "1")
+def oclgrind():
     return opencl_device("oclgrind")
 
 

@@ -25,6 +25,9 @@ _OCLGRIND = "Oclgrind"
 _THREAD_LIMITS = ("POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT")
 _NEW_NAMESPACE = -1  # LM_ID_NEWLM of <dlfcn.h>
 
+_kept: list[object] = []
+"""Memory that a library points into for as long as the process lives."""
+
 _forked = False
 """Whether a fork has copied a started driver, which keeps its state but loses its threads."""
 
@@ -159,7 +162,12 @@ def _isolated_oclgrind() -> cl.Device | None:
     handle = dlmopen(ctypes.c_long(_NEW_NAMESPACE), bytes(path), os.RTLD_NOW)
     if not handle:
         return None
-    find_function = ctypes.CDLL(str(path), handle=handle).clGetExtensionFunctionAddress
+    library = ctypes.CDLL(str(path), handle=handle)
+    # The namespace's own C library points at our environment, which moves when a variable is set.
+    variables = [name + b"=" + value for name, value in os.environb.items()]
+    _kept.append(copy := (ctypes.c_char_p * (len(variables) + 1))(*variables))
+    ctypes.c_void_p.in_dll(library, "environ").value = ctypes.addressof(copy)
+    find_function = library.clGetExtensionFunctionAddress
     find_function.restype = ctypes.CFUNCTYPE(
         ctypes.c_int, ctypes.c_uint, ctypes.POINTER(ctypes.c_ssize_t), ctypes.c_void_p
     )
