@@ -14,7 +14,7 @@ from lift.ir.errors import LiftError
 
 _GROUPS = (
     *("products", "contractions", "streams", "conv", "nests"),
-    *("stencils", "libraries", "classics", "overhead", "ablation"),
+    *("stencils", "libraries", "classics", "shapes", "overhead", "ablation"),
 )
 
 
