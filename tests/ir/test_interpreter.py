@@ -83,3 +83,8 @@ def test_a_result_shares_no_memory_with_an_input():
     result = lift.parse("Transpose(A)").interpret(A)
     assert result.flags.c_contiguous
     assert not np.shares_memory(result, A)
+
+
+def test_a_long_sum_of_vectors_is_rounded_once():
+    xs = np.ones((20_000_000, 2), np.float32)
+    assert lift.parse("xs >> Reduce(VVAdd, [0, 2])").interpret(xs).tolist() == [20e6, 20e6 + 2]

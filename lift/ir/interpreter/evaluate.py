@@ -25,6 +25,9 @@ _MAX_AXES = 60
 _MAX_ELEMENTS = 1 << 56
 _INDEX_OPERATORS = {"/": np.floor_divide, "%": np.remainder, "Min": np.minimum, "Max": np.maximum}
 
+_EXTREMES = {"ArgMin": np.argmin, "ArgMax": np.argmax}
+"""These are defs in the language, but a step at a time they would be slow to check against."""
+
 
 def interpret(
     function: Function, inputs: Sequence[Value], exact: bool = False, picks: Picks = ()
@@ -65,6 +68,8 @@ class _Evaluator(Frame):
                 inner.bind(var, inner.index(value) if var.extent else inner.evaluate(value))
             return inner.evaluate(term.body, picks)
         if isinstance(term, Call):
+            if term.op.name in _EXTREMES and (xs := self.evaluate(term.args[0])).shape[-1]:
+                return np.asarray(_EXTREMES[term.op.name](xs, -1), np.int32)
             if term.op.definition:
                 args = map(self.evaluate, term.args)
                 return self.apply(term.op.definition, *args, picks=picks)

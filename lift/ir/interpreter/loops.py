@@ -46,6 +46,9 @@ def _fold(frame: Frame, term: Call) -> Value:
     else:
         counts, elements = frame.index(term.args[0]), None
     most = int(np.where(frame.active, counts, 0).max())
+    if _adds_arrays(function) and elements is not None and not frame.exact:
+        total = elements.sum(frame.axis, _running_type(frame, ADD, state.dtype))
+        return (state + total).astype(state.dtype)
     step = accumulation(function.params[0], function.body) if counts.size == 1 else None
     if step is None or (frame.exact and step.regrouped):
         for k in range(most):
@@ -61,6 +64,12 @@ def _fold(frame: Frame, term: Call) -> Value:
             yield inner.filled(inner.apply(operand, items))
 
     return _accumulate(frame, step.op, state, batches())
+
+
+def _adds_arrays(function: Lam) -> bool:
+    body = function.body
+    is_sum = isinstance(body, Call) and body.op.name in ("VVAdd", "MMAdd")
+    return is_sum and set(body.children) == set(function.params)
 
 
 def _advance(frame: Frame, going: Values, function: Term, state: Value, *args: Value) -> Value:
