@@ -7,9 +7,10 @@ from lift.codegen.environment import Environment, Value
 from lift.codegen.lanes import any_of
 from lift.codegen.loops import Expr
 from lift.ir.patterns import FOLD, ITERATE, WHILE
-from lift.ir.primitives import IN_RANGE, is_call, literal_value
-from lift.ir.terms import Call, Term, walk
-from lift.ir.types import BOOL, map_leaves
+from lift.ir.primitives import FIELD, IN_RANGE, TUPLE, is_call, literal_value
+from lift.ir.scalars import COMPARISONS, NOT
+from lift.ir.terms import Call, Let, Term, walk
+from lift.ir.types import BOOL, has_array, map_leaves
 
 _LIBRARY_CALLS = ("Sin", "Cos")
 """The calls that the rule `polynomials` keeps, for the rare lanes that need them."""
@@ -18,11 +19,13 @@ _LIBRARY_CALLS = ("Sin", "Cos")
 class Branches(Environment):
     def _choice(self, term: Call, name: str) -> Value:
         test = self.value(term.args[0])
-        if test.lanes == 1:
+        if test.lanes == 1 and not all(map(_is_free, term.args[1:])):
             result = self._allocate(name, term.type, self._lanes_of(term))
             self._branch(test, term, result)
             return result
         test = self.bind(test, "test")
+        if test.lanes == 1:
+            return self._select(test, self.value(term.args[1]), self.value(term.args[2]))
         yes = self._masked(test, term.args[1])
         no = self._masked(self.op("!", [test], BOOL), term.args[2])
         return self._select(test, yes, no)
@@ -47,6 +50,14 @@ class Branches(Environment):
                 self.write(branch, destination)
             blocks.append(tuple(statements))
         self.emit(ir.If(test, *blocks))
+
+
+def _is_free(branch: Term) -> bool:
+    """Whether a branch only gathers or compares scalars at hand, so that a jump would cost more."""
+    parts = list(walk(branch))
+    calls = (part for part in parts if isinstance(part, Call | Let))
+    is_plain = all(is_call(call, TUPLE, FIELD, NOT, *COMPARISONS.values()) for call in calls)
+    return is_plain and not any(has_array(part.type) for part in parts)
 
 
 def _needs_a_lane(branch: Term) -> bool:

@@ -88,12 +88,19 @@ class States(Environment):
         for step in self._iterations(term):
             self._step(function, state, step)
 
+    def _source(self, array: Term) -> Callable[[Size], Value]:
+        """The elements that a loop takes in order. A plain `Generate` makes each in its turn."""
+        if is_call(array, p.GENERATE):
+            return lambda k: self.value(self._enter(array.children[1], k))
+        elements = self.value(array)
+        return lambda k: self._loaded(self._at(elements, k))
+
     def _reduce(self, term: Call, name: str, steps: Value = None) -> Value:
         function, init, source = term.args
-        elements = self.value(source)
+        element = self._source(source)
         state = self._state("acc", term, function, init)
         with self.loop("k", p.length_of(source)) as k:
-            self._step(function, state, self._at(elements, k))
+            self._step(function, state, element(k))
             if steps is not None:
                 self._copy(self._latest(state), self._at(steps, k))
         return self._latest(state)
@@ -211,17 +218,18 @@ class States(Environment):
 
     def _reduce_by_index(self, term: Call, name: str) -> Value:
         count, function, init, pairs = term.args
-        start, (keys, values) = self.value(init), self.value(pairs)
+        start, pair = self.value(init), self._source(pairs)
         bins, length = self._allocate("bins", term.type, changes=True), size_of(count)
         with self.loop("bin", length) as i:
             self._copy(start, self._at(bins, i))
         with self.loop("k", p.length_of(pairs)) as k:
-            key = self.bind(self.cast(self.load(keys.at(k)), INT64), "key")
+            index, value = pair(k)
+            key = self.bind(self.cast(index, INT64), "key")
             low = self.op(">=", [key, self.index(size(0))], BOOL)
             inside = self.op("and", [low, self.op("<", [key, self.index(length)], BOOL)], BOOL)
             with self.block() as update:
                 position = self.define_index(Symbol("bin", extent=length), key)
-                self._step(function, _State(self._at(bins, position)), self._at(values, k))
+                self._step(function, _State(self._at(bins, position)), value)
             self.emit(ir.If(inside, tuple(update)))
         return bins
 

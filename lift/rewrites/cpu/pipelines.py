@@ -33,6 +33,7 @@ _MAX_GROUP = 8
 _STRIPS_PER_CORE = 4
 _MIN_OVERLAP = 1.15
 """Strips that compute this many rows for each that they need keep their overlap instead."""
+_ROWS_PER_OVERLAP = 16
 _MIN_SEPARATED = 16
 """A stencil with fewer points than this is as quick in one pass."""
 
@@ -191,13 +192,15 @@ class _Strips:
         return replace(member, scale=scales[0], first=min(firsts), last=max(lasts))
 
     def _height(self, group: dict[Var, _Member]) -> int:
-        """The most rows whose producers fit half the cache, with enough strips for the cores."""
+        """Enough rows that the overlap is small, as far as the cache and the cores allow."""
         root, *producers = group.values()
         fixed = sum(member.rows(1) * member.row_bytes for member in producers)
         each = sum(abs(member.scale) * member.row_bytes for member in producers)
         count = int(trip_count(root.loop))
         fitting = int((self._machine.l2_bytes / 2 - fixed) // each) + 1
-        most = min(fitting, max(1, count // (_STRIPS_PER_CORE * self._machine.cores)))
+        overlap = max(member.rows(1) / abs(member.scale) - 1 for member in producers)
+        enough = math.ceil(max(overlap * _ROWS_PER_OVERLAP, self._machine.l1_bytes / 4 / each))
+        most = min(fitting, enough, max(1, count // (_STRIPS_PER_CORE * self._machine.cores)))
         return math.ceil(count / math.ceil(count / most)) if most > 0 else 0
 
     def _gain(self, group: dict[Var, _Member]) -> float:

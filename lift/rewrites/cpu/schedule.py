@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 
-from lift.ir.nests import Nest
-from lift.ir.patterns import FOLD, GENERATE
+from lift.ir.nests import Nest, loop_of
+from lift.ir.patterns import FOLD, GENERATE, REDUCE_BY_INDEX, SCAN
 from lift.ir.primitives import is_call
-from lift.ir.terms import Call, walk
+from lift.ir.terms import Call, Term, walk
 from lift.ir.types import has_array
 from lift.rewrites.bindings import is_read
 from lift.rewrites.cpu.borders import peel_borders
@@ -18,7 +19,7 @@ from lift.rewrites.cpu.moves import TASKS_PER_CORE, Part, longest_sum, paralleli
 from lift.rewrites.cpu.ranges import collapse
 from lift.rewrites.cpu.tiles import Costs
 from lift.rewrites.cpu.tiling import tile_folds
-from lift.rewrites.cpu.work import SHORT_FOLD, arithmetic, reads, trip_count
+from lift.rewrites.cpu.work import SHORT_FOLD, arithmetic, has_loop, reads, trip_count
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.copies import digest, operands
 from lift.rewrites.rules.folds import regroupable
@@ -62,11 +63,21 @@ def _schedule_stage(cursor: Cursor, stage: str) -> None:
     while pending:
         cursor.stage = pending.pop()
         cursor.work = arithmetic(cursor.term)
+        cursor.settled.update(_fed_directly(cursor.term))
         while found := cursor.next_loop():
             (_schedule_nest if found[0].op is GENERATE else _schedule_fold)(cursor, *found)
         # A rule may have moved part of the stage ahead of it, as a stage of its own.
         pending += [name for name in cursor.derivation.stages() if name not in seen]
         seen.update(pending)
+
+
+def _fed_directly(stage: Term) -> Iterator[str]:
+    """The loops that feed a scan or a histogram with elements too cheap to be worth storing."""
+    for node in walk(stage):
+        if is_call(node, SCAN, REDUCE_BY_INDEX) and is_call(source := node.args[-1], GENERATE):
+            body = loop_of(source)[1]
+            if arithmetic(body) <= 1 and not has_loop(body):
+                yield label(source)
 
 
 def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:

@@ -216,7 +216,8 @@ class Costs:
         dense = {r: r.stride(index) == 1 for r in self.reads if r.varies(index)}
         for shape in self._shapes(index, count):
             lanes, vectors, down, rows = shape
-            if 2 * lanes * vectors > count or (
+            fewest_turns = 2 if vectors == 1 else 4
+            if fewest_turns * lanes * vectors > count or (
                 down and not (is_outermost and down is self.loops[-1])
             ):
                 continue
