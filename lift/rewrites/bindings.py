@@ -51,7 +51,8 @@ def is_view(term: Term) -> bool:
 def close(bindings: Sequence[Binding], body: Term, keep: bool = False) -> Term:
     """A block without its dead bindings, where a scalar that is used once stands at its use.
 
-    With `keep`, the block is a program, and a scalar that has a loop stays a stage of its own.
+    A scalar that takes a loop keeps its name in a program (`keep`), or beside arrays, so that it
+    can be scheduled apart.
     """
     bindings, body = unlet(live_let(bindings, body))
     uses: Counter[Term] = Counter()
@@ -64,7 +65,9 @@ def close(bindings: Sequence[Binding], body: Term, keep: bool = False) -> Term:
     kept = []
     for var, old in bindings:
         value = substitute(old, inlined)
-        is_stage = keep and any(isinstance(node, Lam) for node in walk(value))
+        is_stage = (keep or has_array(body.type)) and any(
+            isinstance(node, Lam) for node in walk(value)
+        )
         small = not has_array(var.type) and getattr(value, "depth", 0) < MAX_CHAIN
         if uses[var] == 1 and small and not is_stage and (var not in in_loops or is_read(value)):
             inlined[var] = value

@@ -28,6 +28,7 @@ from lift.rewrites.strategy import Strategy
 _ROUNDS = 12
 _RECOMPUTE = 1.5
 """An array is fused into its one reader if that reads each element about once."""
+_FEW_MORE = 1.125
 _MAX_FUSED_WEIGHT = 400
 _CHEAP_OPERATIONS = 12
 _STENCIL_READS = 12
@@ -41,8 +42,10 @@ _LONG_FOLD = 100
 
 
 def _arrange(derivation: Derivation) -> Derivation:
+    apart: set[str] = set()
+    """The stages that fission has made, which fusion mustn't undo."""
     for _ in range(_ROUNDS):
-        if arrays := _to_fuse(derivation.function.body):
+        if arrays := _to_fuse(derivation.function.body, apart):
             reason = "each is read about once, or is cheaper to compute than to store"
             stages = set(derivation.stages()).intersection(arrays)
             note = "computed where it is read, which costs less than storing it"
@@ -65,6 +68,7 @@ def _arrange(derivation: Derivation) -> Derivation:
                 derivation = derivation.apply("distribute", Site(stage, loop), {}, reason)
         if not any(loops for _, loops in sites):
             break
+        apart.update(set(derivation.stages()).difference(name for name, _ in sites))
         derivation = derivation.apply("index-form", Site(), {})
     return derivation
 
@@ -89,7 +93,7 @@ def _bindings(
             yield from _bindings(child, trips, depth)
 
 
-def _to_fuse(program: Term) -> list[str]:
+def _to_fuse(program: Term, apart: set[str]) -> list[str]:
     uses: dict[Var, list[Read]] = defaultdict(list)
     for read in reads(program):
         uses[read.array].append(read)
@@ -99,7 +103,11 @@ def _to_fuse(program: Term) -> list[str]:
     for var, value, trips, depth in _bindings(program):
         if is_call(value, ARRAY):
             tables.add(var)
-        if not is_call(value, GENERATE) or not all(use.indices for use in uses[var]):
+        if (
+            var.name in apart
+            or not is_call(value, GENERATE)
+            or not all(use.indices for use in uses[var])
+        ):
             continue
         weight = value.weight + sum(added.get(read.array, 0) for read in reads(value))
         # An index is copied into each `/`, `%` and clamp that takes it, so weights multiply.
@@ -133,9 +141,11 @@ def _is_quicker_than_a_read(nest: Nest, uses: list[Read], trips: float) -> bool:
 def _suits_its_reader(
     var: Var, nest: Nest, uses: list[Read], trips: float, depth: int, expands: bool
 ) -> bool:
-    if len(uses) != 1:
+    # Another read of a few elements, such as the start of a fold, hardly adds to the work.
+    use = max(uses, key=lambda each: each.trips, default=None)
+    if use is None or len(uses) > 2 or sum(each.trips for each in uses) > _FEW_MORE * use.trips:
         return False
-    use, extents = uses[0], [loop.extent for loop in nest.loops]
+    extents = [loop.extent for loop in nest.loops]
     # What a row's elements share moves out of a loop that runs along that row.
     row, along = unlet(nest.body)[1], use.loops[-1] if use.loops else None
     if is_call(row, GENERATE) and along and is_call(along, GENERATE):
@@ -181,7 +191,7 @@ def _to_distribute(stage: Term, has_readers: bool) -> list[str]:
     nest = Nest.of(stage.args[-1] if is_call(stage, SCAN, REDUCE_BY_INDEX) else stage, [GENERATE])
     bindings, rest = unlet(nest.body)
     stored = sum(byte_size(var.type) for var, _ in bindings if var.extent is None)
-    has_arrays = is_call(rest, GENERATE) or any(is_call(value, GENERATE) for _, value in bindings)
+    has_arrays = has_array(rest.type) or any(is_call(value, GENERATE) for _, value in bindings)
     if not (nest.loops and stored and has_arrays):
         return []
     stored *= math.prod(loop.extent for loop in nest.loops)
