@@ -12,13 +12,24 @@ from collections.abc import Container
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from typing import Any
 
 from lift.ir.errors import ProgramError, Span
-from lift.ir.primitives import IN_RANGE, INDEX, is_atomic, is_call, named_definition
+from lift.ir.primitives import (
+    FIELD,
+    IN_RANGE,
+    INDEX,
+    TUPLE,
+    field,
+    is_atomic,
+    is_call,
+    named_definition,
+)
 from lift.ir.scalars import INDEX_OPERATORS, MUL, NEG, index_arithmetic
-from lift.ir.terms import Call, Idx, Lam, Let, Lit, Term, Var, idx, live_let, size_of
+from lift.ir.terms import Binding, Call, Idx, Lam, Let, Lit, Term, Var, idx, live_let, size_of
 from lift.ir.types import FLOAT8_MAX, INT, Scalar
 from lift.syntax.inference import Inference
+from lift.syntax.values import joined
 
 MAX_CHAIN = 48
 """A longer chain of calls is cut by a `let`, so that no traversal goes deep."""
@@ -115,7 +126,7 @@ class Settler:
         return idx(int(value)) if type == INT else Lit(value, type)
 
     def _let(self, term: Let) -> Term:
-        bindings = []
+        bindings: list[Binding] = []
         for var, old in term.bindings:
             if not self._uses[var] and var.extent is None:
                 continue
@@ -125,6 +136,8 @@ class Settler:
                 is_atomic(value) or (var in self._implicit and self._uses[var] == 1 and short)
             ):
                 self._replacements[var] = value
+            elif is_call(value, TUPLE):
+                self._replacements[var] = _apart(value, var.fields or var.name, bindings)
             else:
                 bindings.append((self.variable(var), value))
         return live_let(bindings, self._term(term.body))
@@ -132,6 +145,8 @@ class Settler:
     def _call(self, term: Call) -> Term:
         op, exact = term.op, term.op in (INDEX, IN_RANGE)
         args = [Idx(a.size) if exact and isinstance(a, Idx) else self._term(a) for a in term.args]
+        if op is FIELD and is_call(args[1], TUPLE):
+            return field(args[1], int(size_of(args[0])))
         if op.definition:
             definition = self.settle(op.definition)
             assert isinstance(definition, Lam)
@@ -141,6 +156,18 @@ class Settler:
         if (op in INDEX_OPERATORS or op is NEG) and (folded := index_arithmetic(op, args)):
             return folded
         return Call(op, tuple(args), self._inference.settle(term.type), term.span)
+
+
+def _apart(value: Term, names: Any, bindings: list[Binding]) -> Term:
+    """Bind a tuple's parts one by one, as elaboration does where it can see that it has one."""
+    if is_call(value, TUPLE):
+        each = names if isinstance(names, tuple) else [names] * len(value.args)
+        return TUPLE(*(_apart(*pair, bindings) for pair in zip(value.args, each, strict=True)))
+    if is_atomic(value):
+        return value
+    var = Var(joined(names), value.type, fields=names if isinstance(names, tuple) else ())
+    bindings.append((var, value))
+    return var
 
 
 def _is_product_of_sizes(term: Term) -> bool:

@@ -32,3 +32,10 @@ def test_it_agrees_with_the_interpreter(name: str, target_name: str) -> None:
     assert_same(compiled(*inputs), expected)
     for each in (program, *(step.program for step in compiled.derivation[-1:])):
         assert_same(each.compile(*inputs, target=target, strategy="none")(*inputs), expected)
+
+
+def test_a_tuple_that_a_dead_let_hid_prints_back_the_same() -> None:
+    source = "def f(x: Int) = let (a, b) = (let t = x * x in (x, Int8(x))) in ((a, b), a + 1)"
+    text = str(lift.parse(source))
+    assert str(lift.parse(text)) == text
+    assert lift.parse(text).interpret(300) == ((300, 44), 301)
