@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from backends import AVX2, EXAMPLES, rules_of, whole_numbers
+from backends import AVX2, AVX512, EXAMPLES, rules_of, whole_numbers
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -195,3 +195,13 @@ def test_the_work_of_compiling_grows_linearly(monkeypatch):
     (few, few_proofs), (many, many_proofs) = visits(100), visits(1000)
     assert 0 < many <= 12 * few
     assert many_proofs <= 12 * few_proofs
+
+
+def test_a_loop_may_have_the_name_of_another_variable():
+    a = whole_numbers(200_000, 3)
+    source = (
+        "def f(a: [H][W]Float32) = let t = a >> Map2D(x => (x * x + 1) / 4 + x / 2) in"
+        " Generate(H - 2, row => Generate(W, c => t[row][c] + t[row + 1][c] + t[row + 2][c]))"
+    )
+    t = (a * a + 1) / 4 + a / 2
+    assert_array_equal(compile_for(AVX512, source, a)(a), t[:-2] + t[1:-1] + t[2:])

@@ -74,9 +74,9 @@ class Cursor:
 
     def first_loop(self, names: Collection[str]) -> Call:
         """The outermost loop that has one of these names."""
-        term = self.term
-        while not (is_call(term, *GENERATES, *FOLDS) and label(term) in names):
-            term = next(child for child in term.children if not child.names.isdisjoint(names))
+        pending = [self.term]
+        while not (is_call(term := pending.pop(), *GENERATES, *FOLDS) and label(term) in names):
+            pending += [each for each in term.children[::-1] if not each.names.isdisjoint(names)]
         return term
 
     def next_loop(self) -> tuple[Call, bool] | None:
