@@ -2,17 +2,22 @@
 
 import asyncio
 import importlib.util
+import os
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
 
 from lift.ir.errors import DeviceError
+from lift.runtime.cache import scratch_folder
 
 _PACKAGE = "pocl-cpu"
 _COMPLETE = "complete"
 """The file that is made last. Packages record their folder, so it can't be renamed into place."""
+_SYSTEM_VENDORS = "/etc/OpenCL/vendors"
 
 
 def driver_folder() -> Path:
@@ -76,3 +81,23 @@ def _download(channel: str, folder: Path) -> None:
             f"{_PACKAGE} can't be installed from {channel}: {failure}",
             hint="Check the network and the free disk space, or install your system's PoCL.",
         ) from failure
+
+
+@contextmanager
+def other_vendors() -> Iterator[dict[str, str]]:
+    """Settings under which the loader finds the system's drivers, but not a PoCL beside ours.
+
+    Two PoCLs that each link their own shared LLVM corrupt the heap when one process loads both.
+    """
+    files = list(Path(os.environ.get("OCL_ICD_VENDORS") or _SYSTEM_VENDORS).glob("*.icd"))
+    others = [file for file in files if "pocl" not in file.name]
+    if installed_library() is None or others == files:
+        yield {}
+        return
+    folder = scratch_folder()
+    try:
+        for file in others:
+            (folder / file.name).symlink_to(file.resolve())
+        yield {"OCL_ICD_VENDORS": str(folder)}
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lift.ir.errors import DeviceError
-from lift.runtime.driver import installed_library
+from lift.runtime.driver import installed_library, other_vendors
 from lift.runtime.environment import environment
 from lift.runtime.host import host_machine
 from lift.runtime.pocl_cache import pocl_cache
@@ -97,7 +97,7 @@ def _devices() -> dict[Listing, cl.Device]:
     os.register_at_fork(after_in_child=_note_fork)
     # PoCL reads this at each build. See `OpenCL.kernel` for what it would otherwise get wrong.
     os.environ.setdefault("POCL_FORCE_PARALLEL_OUTER_LOOP", "0")
-    with environment(_driver_settings()):
+    with other_vendors() as vendors, environment(_driver_settings() | vendors):
         import pyopencl as cl
 
         # pyopencl's caches hold pickles. It has read its setting already if the user imported it.

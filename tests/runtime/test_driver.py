@@ -1,6 +1,7 @@
 import asyncio
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -73,3 +74,16 @@ def test_a_data_folder_that_cannot_be_written_is_an_error(folder):
     folder.parent.touch()
     with pytest.raises(DeviceError, match="XDG_DATA_HOME"):
         driver.install()
+
+
+def test_the_systems_pocl_is_hidden_only_beside_ours(tmp_path, monkeypatch):
+    for name in ("pocl.icd", "nvidia.icd"):
+        (tmp_path / name).write_text(f"lib{name}")
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    monkeypatch.setattr(driver, "installed_library", lambda: None)
+    with driver.other_vendors() as settings:
+        assert settings == {}
+    monkeypatch.setattr(driver, "installed_library", lambda: tmp_path / "libpocl.so")
+    with driver.other_vendors() as settings:
+        listed = [file.read_text() for file in Path(settings["OCL_ICD_VENDORS"]).iterdir()]
+    assert listed == ["libnvidia.icd"]
