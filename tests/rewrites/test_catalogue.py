@@ -164,9 +164,13 @@ CASES: list[Case] = [
 ]  # fmt: skip
 
 INEXACT: list[Case] = [
-    ("separate", {},
-     "let G = A >> Map2D(Float32) in Generate(2, y => Generate(2, x => "
-     "Fold(2, 1, (s, a) => s + Fold(3, 0, (t, b) => t + G[y + a][x + b]))))", "let rows ="),
+    (
+        "separate",
+        {},
+        "let G = A >> Map2D(Float32) in Generate(2, y => Generate(2, x => "
+        "Fold(2, 1, (s, a) => s + Fold(3, 0, (t, b) => t + G[y + a][x + b]))))",
+        "let rows =",
+    ),
     ("polynomials", {}, "GenerateVec(4, i => Exp(fs[i]))", "FromBits("),
 ]
 """Their outcomes are too long to spell out, so each case has a part of its own."""

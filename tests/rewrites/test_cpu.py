@@ -117,3 +117,13 @@ def test_every_step_is_a_program_with_the_same_result(name):
     assert "register-tile" in rules_of(compiled)
     for step in compiled.derivation:
         assert_array_equal(step.program.interpret(*inputs), program.interpret(*inputs))
+
+
+def test_a_convolution_pads_once_and_not_in_its_tile():
+    image, filters = whole_numbers(16, 14, 14), whole_numbers(48, 16, 3, 3)
+    layer = lift.load(EXAMPLES / "conv.lift").bind(filters=filters, bias=whole_numbers(48))
+    program = str(
+        layer.compile(image, target=CTarget(c_toolchain(), AVX512)).derivation[-1].program
+    )
+    assert "Fold(" in program
+    assert "if " not in program[program.index("Fold(") :]

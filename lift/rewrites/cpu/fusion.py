@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE, REDUCE_BY_INDEX, SCAN, length_of
-from lift.ir.primitives import ARRAY, is_call
+from lift.ir.primitives import ARRAY, IF, is_call
 from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, unlet, walk
 from lift.ir.types import byte_size, has_array
 from lift.rewrites.bindings import is_view
@@ -118,7 +118,9 @@ def _to_fuse(program: Term, apart: set[str]) -> list[str]:
         nest, inputs = Nest.of(value), bytes_read(value, tables)
         expands = byte_size(var.type) > _EXPANSION * inputs
         cheap = arithmetic(nest.body) <= _CHEAP_OPERATIONS and added.keys().isdisjoint(value.free)
-        is_quick = cheap and _is_quicker_than_a_read(nest, uses[var], trips)
+        # Inside a loop, padding may be read through a view whose own readers aren't known yet.
+        is_inner_pad = depth > 0 and any(is_call(node, IF) for node in walk(value))
+        is_quick = cheap and not is_inner_pad and _is_quicker_than_a_read(nest, uses[var], trips)
         if (
             (cheap and expands)
             or is_quick

@@ -16,7 +16,8 @@ from lift.rewrites.cpu.work import SHORT_FOLD, trip_count
 from lift.rewrites.rules.folds import regroupable
 
 TASKS_PER_CORE = 8
-_MAX_UNROLLED_STEPS = 128
+_MAX_UNROLLED_STEPS = 32
+"""In all the accumulators of a tile. With more, LLVM moves loads far ahead, and spills."""
 
 
 @dataclass(frozen=True)

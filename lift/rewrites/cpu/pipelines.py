@@ -33,7 +33,7 @@ _MAX_GROUP = 8
 _STRIPS_PER_CORE = 4
 _MIN_OVERLAP = 1.15
 """Strips that compute this many rows for each that they need keep their overlap instead."""
-_ROWS_PER_OVERLAP = 16
+_ROWS_PER_OVERLAP = 8
 _MIN_SEPARATED = 16
 """A stencil with fewer points than this is as quick in one pass."""
 

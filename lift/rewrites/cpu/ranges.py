@@ -13,8 +13,8 @@ from lift.rewrites.cpu.tiles import Costs
 from lift.rewrites.cpu.work import data_indices, reads
 from lift.rewrites.rules.folds import regroupable
 
-_LONG_ENOUGH = 256
-"""A loop of this length wastes little on its last tile."""
+_LONG_ENOUGH = 12
+"""A longer loop gains less from a fuller tile than it pays for `/` and `%` in its reads."""
 
 
 def straighten(cursor: Cursor) -> None:

@@ -134,7 +134,8 @@ class Costs:
         ]
         operands = sum(read.varies(along) for read in self.hot)
         state = max([len(leaves(fold.type)) for r in self.hot for fold in r.loops], default=1)
-        spare = self.machine.registers - 2 - 2 * (self.work > 1.5 * self.depth)
+        # Compilers load ahead, and spill if an eighth of the registers isn't left for that.
+        spare = self.machine.registers * 7 // 8 - 2 * (self.work > 1.5 * self.depth)
         most = 8 if self.tiles or along in self._local else 1
         for lanes in (width for width in self.widths if width < 2 * count):
             for vectors in range(1, min(most, math.ceil(count / lanes)) + 1):
