@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
 from lift.ir.errors import DeviceError, ProgramError
@@ -30,3 +32,15 @@ def guarded(function: Callable[P, R]) -> Callable[P, R]:
             raise DeviceError(f"there is not enough memory: {error}") from None
 
     return run
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """A derivation keeps every term, so Python's search for cycles only makes long ones slow."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lift.compiled import Compiled, Emitted, signature
-from lift.guard import guarded
+from lift.guard import guarded, uncollected
 from lift.inputs import Value, accept, arrange
 from lift.ir.errors import InputError
 from lift.ir.memo import cached_property
@@ -70,6 +70,7 @@ class Program:
         return self._template.instance(self._arguments(args, named)).interpret(exact)
 
     @guarded
+    @uncollected()
     def compile(self, /, *args: Any, **named: Any) -> Compiled:
         """Compile for inputs like these. Options: `target`, `device`, `strategy` and `exact`."""
         arguments, derivation, target = self._derive(args, named)
@@ -77,6 +78,7 @@ class Program:
         return Compiled(derivation, target, bound, arguments.fixed, self._reparsed)
 
     @guarded
+    @uncollected()
     def emit(self, /, *args: Any, **named: Any) -> str:
         """The source that `compile` would build."""
         return Emitted.of(*self._derive(args, named)[1:]).source

@@ -153,7 +153,9 @@ def _for_the_cores(loop: Call, count: int, machine: Machine) -> int | None:
         return None
     share = count / (TASKS_PER_CORE * machine.cores)
     # A scan's last chunk is padded, and the others' last steps run alone: keep both few.
-    length = min(math.ceil(share) if loop.op is p.SCAN else int(share), longest_sum(machine))
+    # A chunk's own sums are read again at once, so they should fit the first cache.
+    scanned = min(math.ceil(share), max(2, longest_sum(machine) // 4))
+    length = scanned if loop.op is p.SCAN else min(int(share), longest_sum(machine))
     if length < _PAIRS_PER_BIN * _bins(loop):
         length = min(_PAIRS_PER_BIN * _bins(loop), count // machine.cores)
     is_dear = loop.op is p.FOLD and has_loop(step_of(loop).body)
