@@ -16,8 +16,9 @@ from lift.rewrites.cpu.work import SHORT_FOLD, trip_count
 from lift.rewrites.rules.folds import regroupable
 
 TASKS_PER_CORE = 8
-_MAX_UNROLLED_STEPS = 32
-"""In all the accumulators of a tile. With more, LLVM moves loads far ahead, and spills."""
+_MAX_UNROLLED_STEPS = 128
+_MAX_UNROLLED_UPDATES = 32
+"""Of a tile's own accumulators. With more, LLVM moves loads far ahead, and spills."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ def settle_folds(
             name = cursor.split(name, longest, "chunk", "a long sum loses accuracy", "partial-fold")
             cursor.settled.add(name)
             count = math.ceil(count / longest)
-        is_short = 0 < steps <= SHORT_FOLD and steps * copies <= _MAX_UNROLLED_STEPS
+        most = _MAX_UNROLLED_UPDATES if isinstance(fold.args[1], Var) else _MAX_UNROLLED_STEPS
+        is_short = 0 < steps <= SHORT_FOLD and steps * copies <= most
         if unroll and is_short and size_of(fold.args[0]).constant:
             cursor.do("unroll", name, "it is short", optional=True)
 
