@@ -98,9 +98,6 @@ class Program:
         self, rule: str, /, *, at: int | None = None, loop: str | None = None, **parameters: Any
     ) -> Program:
         """Apply a rule: where it first applies, or at its `at`-th match, or at the named loop."""
-        parameters = {
-            k: v.item() if isinstance(v, np.generic) else v for k, v in parameters.items()
-        }
         start = Derivation(self._template.entry().function, self._template.rules)
         return self._reparsed(start.apply(rule, Site(None, loop, at), parameters).function)
 

@@ -10,7 +10,7 @@ from lift.codegen.emitter import Emitter, lane_of, vector, widen
 from lift.codegen.loops import Buffer, Expr
 from lift.ir.errors import Span
 from lift.ir.sizes import Size, Symbol, size
-from lift.ir.types import BOOL, INT, INT64, Scalar
+from lift.ir.types import BOOL, INT, INT64, Scalar, wrapped_int
 
 
 class Lanes(Emitter):
@@ -61,7 +61,7 @@ class Lanes(Emitter):
     def index_value(self, value: Size) -> Expr:
         """Index arithmetic as an `Int`."""
         if value.constant is not None:
-            return ir.Constant((value.constant + 2**31) % 2**32 - 2**31, INT)
+            return ir.Constant(wrapped_int(value.constant), INT)
         if not self.varies(value):
             return self.cast(self.index(value), INT)
         stride = self._stride(value)

@@ -14,10 +14,10 @@ from lift.codegen import loops as ir
 from lift.codegen.environment import Environment, Value
 from lift.codegen.lanes import any_of
 from lift.codegen.loops import Expr, Variable
-from lift.codegen.updates import alternates, continues, is_elementwise, is_parallel
+from lift.codegen.updates import alternates, is_elementwise, is_parallel
 from lift.codegen.views import View
 from lift.ir import patterns as p
-from lift.ir.nests import loop_of
+from lift.ir.nests import continues, loop_of
 from lift.ir.primitives import TUPLE, is_call, literal_value
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Call, Lam, Term, size_of, unlet, walk

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from lift.ir.nests import loop_of
-from lift.ir.patterns import FOLDS, GENERATE_PAR, GENERATES, MAP
+from lift.ir.nests import continues, loop_of
+from lift.ir.patterns import GENERATE_PAR, GENERATES, MAP
 from lift.ir.primitives import INDEX, indexed, is_call
 from lift.ir.sizes import Size, size
 from lift.ir.terms import Idx, Lam, Let, Term, Var, walk
@@ -26,11 +26,6 @@ def alternates(function: Term) -> bool:
     if not has_array(step.type) or is_elementwise(step, state):
         return False
     return byte_size(step.type) > _COPIED_BYTES or is_parallel(step)
-
-
-def continues(step: Term, state: Var) -> bool:
-    """Whether a step is an inner fold that starts from the state, and reads it no further."""
-    return is_call(step, *FOLDS) and step.args[1] is state and state not in step.args[2].free
 
 
 def is_elementwise(step: Term, state: Var, own: tuple[Size, ...] = ()) -> bool:

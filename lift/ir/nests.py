@@ -88,6 +88,16 @@ def loop_of(term: Term) -> tuple[Loop, Term]:
     return Loop(function.params[-1], term.op), function.body
 
 
+def continues(step: Term, state: Var) -> bool:
+    """Whether a step is an inner fold that starts from the state, and reads it no further."""
+    return is_call(step, *p.FOLDS) and step.args[1] is state and state not in step.args[2].free
+
+
+def is_lowered(term: Term) -> bool:
+    """Whether a term has a parallel, vector or unrolled loop."""
+    return any(is_call(node, *p.GENERATES[1:], *p.FOLDS[1:]) for node in walk(term))
+
+
 def wrap(loops: Iterable[Loop], body: Term) -> Term:
     for loop in reversed(list(loops)):
         body = p.generate(loop.index, body, loop.kind)

@@ -109,6 +109,11 @@ def is_call(term: Term, *ops: Primitive) -> TypeGuard[Call]:
     return isinstance(term, Call) and term.op in ops
 
 
+def unguarded(term: Term) -> tuple[Term, ...]:
+    """A term's children, without the branches of an `if`."""
+    return term.children[:1] if is_call(term, IF) else term.children
+
+
 def _array_literal(t: Typing, *items: Term) -> Type:
     for item in items[1:]:
         t.same("the items of an array need one type", items[0], item)

@@ -24,7 +24,7 @@ from lift.ir.primitives import (
 from lift.ir.prover import RELATIONS, TRUE, Comparison, Condition, Junction, decide, negate
 from lift.ir.sizes import OPERATORS
 from lift.ir.terms import Call, Idx, Lit, Term, idx, transform
-from lift.ir.types import BOOL, FLOAT8, FLOAT8_MAX, FLOAT32, INT, SCALARS, Scalar, Type
+from lift.ir.types import BOOL, FLOAT8, FLOAT8_MAX, FLOAT32, INT, SCALARS, Scalar, Type, wrapped_int
 
 Values = NDArray[Any]
 
@@ -185,7 +185,7 @@ def index_arithmetic(op: Primitive, operands: Sequence[Term]) -> Idx | None:
         return None
     result = OPERATORS[INDEX_OPERATORS[op]](*sizes)
     if result.constant is not None:
-        return idx((result.constant + 2**31) % 2**32 - 2**31)
+        return idx(wrapped_int(result.constant))
     # Wrapping commutes with + - *, so open sizes, which have no bound yet, need no proof.
     is_open = math.inf in map(abs, result.interval) and all(abs(k) < 2**31 for _, k in result.terms)
     return Idx(result) if is_open or result.within(*INT.limits) else None

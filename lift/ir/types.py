@@ -85,6 +85,11 @@ SCALARS: dict[str, Scalar] = {
 }
 
 
+def wrapped_int(value: int) -> int:
+    """An integer as the `Int` with the same low bits."""
+    return (value + 2**31) % 2**32 - 2**31
+
+
 def scalar_of(dtype: np.dtype[Any]) -> Scalar | None:
     name = "float8" if dtype.name == "float8_e4m3fn" else dtype.name
     return next((t for key, t in SCALARS.items() if key.lower() == name), None)

@@ -11,7 +11,7 @@ import numpy as np
 from lift.ir.bounds import check_indices
 from lift.ir.errors import ProgramError, RewriteError
 from lift.ir.machine import Machine
-from lift.ir.nests import check_loops, loop_of
+from lift.ir.nests import check_loops, is_lowered, loop_of
 from lift.ir.patterns import FOLDS, GENERATES
 from lift.ir.primitives import IF, is_call
 from lift.ir.terms import (
@@ -22,7 +22,6 @@ from lift.ir.terms import (
     let,
     live_let,
     unlet,
-    walk,
     with_children,
 )
 from lift.rewrites.rule import Context, Rule
@@ -150,7 +149,7 @@ class Derivation:
         )
         replacement = rule.rewrite(term, context, **parameters)
         new = _replace(root, path, replacement)
-        if any(is_call(node, *GENERATES[1:], *FOLDS[1:]) for node in walk(new)):
+        if is_lowered(new):
             check_loops(check_indices(new))
         if stage is not None:
             (bindings, result), k = unlet(function.body), self._position(stage)

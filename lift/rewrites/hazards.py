@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from lift.ir import patterns as p
 from lift.ir.bounds import check_indices
 from lift.ir.errors import Span
-from lift.ir.primitives import IF, IN_RANGE, is_call
+from lift.ir.primitives import IN_RANGE, is_call, unguarded
 from lift.ir.terms import Call, Idx, Lam, Term, walk
 
 
@@ -26,7 +26,7 @@ def _hazards(terms: Iterator[Term]) -> Iterator[Span]:
 
 def _surely_run(term: Term) -> Iterator[Term]:
     yield term
-    for child in term.children[:1] if is_call(term, IF) else term.children:
+    for child in unguarded(term):
         if not isinstance(child, Lam) or (isinstance(term, Call) and _runs_its_function(term)):
             yield from _surely_run(child)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from lift.ir import patterns as p
 from lift.ir.errors import Span
-from lift.ir.primitives import FIELD, IF, Binder, Primitive, is_call, literal_value
+from lift.ir.primitives import FIELD, Binder, Primitive, is_call, literal_value, unguarded
 from lift.ir.scalars import INDEX_OPERATORS
 from lift.ir.sizes import OPERATORS, Size, Symbol, size
 from lift.ir.terms import (
@@ -261,11 +261,11 @@ def is_number(term: Term, wanted: Any) -> bool:
 def _always_evaluated(term: Term) -> Iterator[Term]:
     """A term's proper parts that could be computed ahead of it, outermost first."""
     inner = set(binders(term))
-    pending = list(term.children[:1] if is_call(term, IF) else term.children)
+    pending = list(unguarded(term))
     while pending:
         part = pending.pop(0)
         if not isinstance(part, Lam | Word):
-            pending += part.children[:1] if is_call(part, IF) else part.children
+            pending += unguarded(part)
             if not part.free & inner:
                 yield part
 

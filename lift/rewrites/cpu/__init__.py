@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from lift.ir.errors import LiftError
-from lift.ir.patterns import FOLDS, GENERATES
-from lift.ir.primitives import is_call
-from lift.ir.terms import walk
+from lift.ir.nests import is_lowered
 from lift.rewrites.cpu.fusion import arrange_stages
 from lift.rewrites.cpu.layouts import choose_layouts
 from lift.rewrites.cpu.maths import inline_maths
 from lift.rewrites.cpu.pipelines import plan_pipelines
 from lift.rewrites.cpu.reductions import chunk_reductions
 from lift.rewrites.cpu.schedule import OPTIONAL_RULES, schedule_stages
-from lift.rewrites.derivation import Derivation
 from lift.rewrites.strategy import Strategy, apply
 
 
@@ -37,8 +34,6 @@ def default(without: Iterable[str] = ()) -> Strategy:
         >> schedule_stages(omitted)
         >> inline_maths
     )
-    return Strategy(lambda derivation: derivation if _is_lowered(derivation) else whole(derivation))
-
-
-def _is_lowered(derivation: Derivation) -> bool:
-    return any(is_call(node, *GENERATES[1:], *FOLDS[1:]) for node in walk(derivation.function.body))
+    return Strategy(
+        lambda derivation: derivation if is_lowered(derivation.function.body) else whole(derivation)
+    )

@@ -9,7 +9,7 @@ from lift.ir.errors import RewriteError
 from lift.ir.machine import Machine
 from lift.ir.nests import loop_of, stays_on_host
 from lift.ir.patterns import FOLD, FOLDS, GENERATE, GENERATE_VEC, GENERATES
-from lift.ir.primitives import IF, is_call
+from lift.ir.primitives import is_call, unguarded
 from lift.ir.terms import Call, Lam, Term, Var, unlet, walk
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rule import fresh_name
@@ -98,7 +98,7 @@ class Cursor:
             term = pending.pop()
             if is_call(term, GENERATE, FOLD) and label(term) == loop:
                 return self.constants
-            children = term.children[:1] if is_call(term, IF) else term.children
+            children = unguarded(term)
             pending += [child for child in children if not isinstance(child, Lam)]
         return set()
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 from lift.ir import patterns as p
 from lift.ir.errors import RewriteError
 from lift.ir.laws import Accumulation, accumulation, neutral, rounds
-from lift.ir.nests import Loop, Nest, loop_of, wrap
-from lift.ir.primitives import IF, INDEX, element, index_variable, is_call, literal_value
+from lift.ir.nests import Loop, Nest, continues, loop_of, wrap
+from lift.ir.primitives import INDEX, element, index_variable, is_call, literal_value, unguarded
 from lift.ir.sizes import Size, maximum, size
 from lift.ir.terms import (
     Call,
@@ -152,7 +152,7 @@ def liftable_folds(nest: Nest) -> list[Call]:
             if not term.free & local and not term.args[0].free & indices:
                 yield term
         elif not isinstance(term, Lam):
-            for child in term.children[:1] if is_call(term, IF) else term.children:
+            for child in unguarded(term):
                 yield from find(child)
 
     return list(find(nest.body))
@@ -188,7 +188,7 @@ def _lift(fold: Call, loops: Sequence[Loop], start: Term) -> Term:
     function = fold.args[2]
     assert isinstance(function, Lam)
     (old, k), step, acc = function.params, function.body, Var("acc", start.type)
-    goes_on = is_call(step, *p.FOLDS) and step.args[1] is old and old not in step.args[2].free
+    goes_on = continues(step, old)
     if goes_on and isinstance(step, Call) and step.args[0].free.isdisjoint(v.index for v in loops):
         return p.fold(k, start, acc, _lift(step, loops, acc), fold.op)
     own = element(acc, *(size(loop.index) for loop in loops))

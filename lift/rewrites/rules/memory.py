@@ -9,7 +9,7 @@ from lift.ir import patterns as p
 from lift.ir.bounds import check_indices
 from lift.ir.errors import RewriteError
 from lift.ir.nests import Loop, Nest, loop_of, wrap
-from lift.ir.primitives import IF, INDEX, element, index_variable, indexed, is_call
+from lift.ir.primitives import INDEX, element, index_variable, indexed, is_call, unguarded
 from lift.ir.sizes import Size, minimum, size
 from lift.ir.terms import (
     Call,
@@ -82,7 +82,7 @@ def _reads(
     if is_call(term, INDEX) and isinstance(base, Var) and not has_array(term.type):
         yield from [(term, around)] * (base.name == name and not _unchecked(term))
         return
-    for child in term.children[:1] if is_call(term, IF) else term.children:
+    for child in unguarded(term):
         if not isinstance(child, Lam):
             yield from _reads(child, name, around)
         elif _is_loop(term):
