@@ -6,12 +6,12 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
+from lift.checking import is_sampled, verify
 from lift.cli import options
 from lift.cli.console import counted, note, print_json
 from lift.cli.data import instance_to_run
 from lift.cli.loading import as_name, load_strategy, load_template
 from lift.cli.request import Request
-from lift.cli.verify import is_sampled, verify
 from lift.export.backends import target_to_export
 from lift.export.folder import check_replaceable, write_folder
 from lift.export.signature import Signature

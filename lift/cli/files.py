@@ -28,6 +28,7 @@ __all__ = [
     "is_table",
     "read_inputs",
     "read_value",
+    "write_bytes",
     "write_result",
     "write_text",
 ]
@@ -109,8 +110,13 @@ def write_result(path: str | Path, result: object) -> None:
 
 def write_text(path: str | Path, text: str) -> None:
     """Save text as UTF-8, whole or not at all."""
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: str | Path, content: bytes) -> None:
+    """Save a file, whole or not at all."""
     with _replacing(Path(path)) as file:
-        file.write(text.encode())
+        file.write(content)
 
 
 @contextmanager

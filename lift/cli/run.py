@@ -4,19 +4,21 @@ import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from dataclasses import asdict
+from typing import Annotated, Any
 
 from typer import Option
 
+from lift.checking import Agreement, verify
 from lift.cli import options
 from lift.cli.console import counted, note
-from lift.cli.conversions import Conversion
 from lift.cli.data import instance_to_run
 from lift.cli.loading import load_strategy, load_template
 from lift.cli.outcome import Outputs
 from lift.cli.request import Request
-from lift.cli.verify import verify
+from lift.cli.summary import plain
 from lift.ir.types import assemble, flatten
+from lift.rewrites.conversions import Conversion
 from lift.targets import find_target
 
 
@@ -73,10 +75,14 @@ def run(
         target=found.name,
         rewrites=rewrites,
         kernels=kernels,
-        check=agreement.as_json() if agreement else None,
+        check=_as_json(agreement) if agreement else None,
     )
     if agreement and not json:
         print(f"check: {agreement}")
+
+
+def _as_json(agreement: Agreement) -> dict[str, Any]:
+    return {key: plain(value) for key, value in asdict(agreement).items() if value is not None}
 
 
 @contextmanager

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lift.cli import verify
+from lift import checking
 from lift.runtime.shared import SharedExecutable
 
 GEMM = "run gemm.lift A=a.npy B=b.npy --target c"
@@ -172,7 +172,7 @@ def test_a_jump_does_not_hide_a_wrong_result(lift, monkeypatch):
 
 
 def test_much_work_is_sampled_and_the_sample_has_the_borders(lift, matrices, monkeypatch):
-    monkeypatch.setattr(verify, "_WORK_BUDGET", 1000)
+    monkeypatch.setattr(checking, "_WORK_BUDGET", 1000)
     assert "a sample of 64 of 1,023 elements, borders included" in lift(f"{GEMM} --check").out
     spoil(monkeypatch, lambda C: C.__setitem__((-1, -1), 99))
     assert "result[30][32] is 99.0" in lift(f"{GEMM} --check", status=1).err

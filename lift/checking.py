@@ -1,23 +1,22 @@
-"""`run --check`: whether a compiled program's result is the interpreter's."""
+"""Whether a compiled program's result is the interpreter's."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lift.cli.conversions import Conversion, largest_magnitude, relative_error
-from lift.cli.summary import plain
 from lift.compare import difference, tolerance
 from lift.inputs import Value
 from lift.ir.errors import LiftError
 from lift.ir.interpreter import Picks, interpret, pick
 from lift.ir.terms import Call, Function, Lam, Term
 from lift.ir.types import flatten, leaves, map_leaves, scalar_of
+from lift.rewrites.conversions import Conversion, largest_magnitude, relative_error
 from lift.rewrites.scheduling.work import trip_count
 from lift.template import Instance
 
@@ -47,9 +46,6 @@ class Agreement:
             return f"agrees with the interpreter {agrees}"
         error = f"{self.conversion_error:.2g} of the largest magnitude"
         return f"agrees with the converted program {agrees}\nerror against the original: {error}"
-
-    def as_json(self) -> dict[str, Any]:
-        return {key: plain(value) for key, value in asdict(self).items() if value is not None}
 
 
 def verify(

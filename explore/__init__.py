@@ -1,0 +1,1 @@
+"""Exploration: the programs that rules reach, and the search for the fastest of them."""
