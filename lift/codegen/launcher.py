@@ -13,6 +13,11 @@ def print_launcher(module: Module, cores: int) -> str:
     return "\n".join(_Launcher(module, cores).lines())
 
 
+def print_single_launches(module: Module, cores: int) -> str:
+    """For a host that follows the steps itself: a function that launches a kernel by number."""
+    return "\n".join(_Launcher(module, cores).by_number())
+
+
 class _Launcher:
     def __init__(self, module: Module, cores: int) -> None:
         self._module, self._cores = module, cores
@@ -21,6 +26,14 @@ class _Launcher:
     def lines(self) -> Iterator[str]:
         yield "void lift_run(void **memory) {"
         yield from self._block(self._module.steps)
+        yield "}"
+
+    def by_number(self) -> Iterator[str]:
+        yield "void lift_launch(int kernel, void **memory) {"
+        for number in range(len(self._module.kernels)):
+            yield f"if (kernel == {number}) {{"
+            yield from self._block((Launch(number),))
+            yield "}"
         yield "}"
 
     def _block(self, steps: Steps) -> Iterator[str]:

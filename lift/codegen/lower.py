@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -60,6 +60,8 @@ class Lowered:
     """One for each leaf of each parameter."""
     outputs: tuple[Buffer, ...]
     body: ir.Block
+    stages: tuple[tuple[str, ir.Block], ...]
+    """The body again, in a part for each stage."""
 
 
 def lower(function: Function, on_gpu: bool = False) -> Lowered:
@@ -69,9 +71,9 @@ def lower(function: Function, on_gpu: bool = False) -> Lowered:
         lowering.values[param] = views
     outputs = lowering.external("result", function.body.type)
     check_loops(body := check_indices(function.body))
-    lowering.program(body, outputs)
+    stages = tuple(lowering.program(body, outputs))
     buffers = [tuple(view.buffer for view in flatten(views)) for views in (tuple(inputs), outputs)]
-    return Lowered(buffers[0], buffers[1], tuple(lowering.statements))
+    return Lowered(buffers[0], buffers[1], tuple(lowering.statements), stages)
 
 
 class _Lowering(Branches, States, Grids):
@@ -79,8 +81,8 @@ class _Lowering(Branches, States, Grids):
         parts = [(Buffer(name, stored_as(t), math.prod(s)), t, s) for s, t in leaves(type)]
         return assemble(type, [View.dense(*part) for part in parts])
 
-    def program(self, body: Term, outputs: Value) -> None:
-        """A stage that is a result is written straight to its output."""
+    def program(self, body: Term, outputs: Value) -> Iterator[tuple[str, ir.Block]]:
+        """Each stage's statements. One that is a result is written straight to its output."""
         bindings, result = unlet(body)
         homes: dict[Term, Value] = {}
         fields: dict[Term, list[Value]] = {}
@@ -98,17 +100,22 @@ class _Lowering(Branches, States, Grids):
                         homes[term.args[1]] = tuple(parts)
 
         claim(result, outputs)
+        last = result.name if isinstance(result, Var) else "result"
         if bindings and bindings[-1][0] is result and _is_one_group(bindings[-1][1]):
             result = bindings[-1][1].children[0]
             bindings = bindings[:-1]
             outputs = map_leaves(lambda view: view.remap(0, [1], lambda _: []), outputs)
         for var, value in bindings:
+            start = len(self.statements)
             if var in homes and all(view.axes for view in flatten(homes[var])):
                 self.write(value, homes[var])
                 self.values[var] = homes[var]
             else:
                 self._bind(var, value)
+            yield var.name, tuple(self.statements[start:])
+        start = len(self.statements)
         self.write(result, outputs)
+        yield last, tuple(self.statements[start:])
 
     # Values
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from lift.codegen import loops as ir
 from lift.codegen.barriers import repeatable, synchronised
@@ -103,6 +103,8 @@ class Module:
     """The number of the check that failed, counted from 1, and its index."""
     signal: Buffer | None
     """The count or the test that the host's next step depends on."""
+    stages: tuple[tuple[str, ir.Block], ...] = field(default=(), repr=False, compare=False)
+    """Each stage's statements as they were first lowered, which `origins.py` reads."""
 
     @property
     def distinct_kernels(self) -> list[Kernel]:
@@ -174,9 +176,8 @@ def build_module(function: Function, machine: Machine, name: str = "stage") -> M
     external = [*lowered.inputs, *lowered.outputs, *filter(None, [fault, signal])]
     places = _place(kernels, steps, external, machine)
     kernels = _name_repeats(kernels, places, name)
-    return Module(
-        tuple(kernels), steps, lowered.inputs, lowered.outputs, places, checks, fault, signal
-    )
+    inputs, outputs, stages = lowered.inputs, lowered.outputs, lowered.stages
+    return Module(tuple(kernels), steps, inputs, outputs, places, checks, fault, signal, stages)
 
 
 def _name_repeats(kernels: list[Kernel], places: dict[Buffer, Place], prefix: str) -> list[Kernel]:

@@ -39,6 +39,11 @@ def host_machine(root: Path = Path("/")) -> Machine:
     )
 
 
+def shared_cache_bytes(root: Path = Path("/")) -> int:
+    """The size of the third-level cache, or 0 if none is known."""
+    return _data_caches(root).get(3, 0)
+
+
 @functools.cache
 def processor_identity(root: Path = Path("/")) -> str:
     """A text that differs between processors that can't share machine code."""

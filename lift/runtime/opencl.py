@@ -6,9 +6,6 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from lift.codegen.loops import Buffer
 from lift.codegen.module import Kernel
 from lift.ir.errors import DeviceError
 from lift.ir.machine import Gpu
@@ -18,7 +15,6 @@ from lift.runtime.executable import Executable, Interface, Values, as_bytes
 from lift.runtime.opencl_gpu import check_kernels, check_module
 from lift.runtime.opencl_queue import OpenCLQueue
 from lift.runtime.shared import SharedExecutable
-from lift.runtime.steps import Stepper
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -65,7 +61,7 @@ def _discrete(interface: Interface, device: Device, program: cl.Program | None) 
     return DiscreteExecutable(interface, OpenCLQueue(device), launch)
 
 
-class _SharedOpenCL(SharedExecutable, Stepper):
+class _SharedOpenCL(SharedExecutable):
     def __init__(self, interface: Interface, device: Device, program: cl.Program | None) -> None:
         import pyopencl as cl
 
@@ -122,8 +118,3 @@ class _SharedOpenCL(SharedExecutable, Stepper):
 
     def finish(self) -> None:
         self._device.queue.finish()
-
-    def first_number(self, cell: Buffer) -> int:
-        place = self.module.places[cell]
-        memory = self.resident[place.allocation][place.offset : place.offset + 8]
-        return int(memory.view(np.int64)[0])

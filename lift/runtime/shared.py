@@ -7,7 +7,7 @@ since that is quicker than telling a driver about new memory.
 from __future__ import annotations
 
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,11 +18,12 @@ from lift.codegen.loops import Buffer
 from lift.ir.types import INT64, Scalar
 from lift.runtime.arrays import out_of_reach
 from lift.runtime.executable import Interface, Values, aligned_empty, fault_error
+from lift.runtime.steps import Stepper
 
 _COPIED_BYTES = 32 << 10
 
 
-class SharedExecutable(ABC):
+class SharedExecutable(Stepper):
     def __init__(self, interface: Interface) -> None:
         inputs, outputs, constants = interface.inputs, interface.outputs, interface.constants
         self.module = module = interface.module
@@ -68,6 +69,11 @@ class SharedExecutable(ABC):
             return None
         memory = self.resident[place.allocation][place.offset : place.offset + buffer.bytes]
         return memory.view(scalar.dtype).reshape(shape)
+
+    def first_number(self, cell: Buffer) -> int:
+        place = self.module.places[cell]
+        memory = self.resident[place.allocation][place.offset : place.offset + 8]
+        return int(memory.view(np.int64)[0])
 
     @abstractmethod
     def launch(self, arrays: Sequence[Values]) -> None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 
 from lift.codegen.control import Branch, Launch, Repeat, Steps, While
 from lift.codegen.loops import Buffer
 from lift.codegen.module import Module
+from lift.runtime.timing import RECORD, KernelTime
 
 _MAX_QUEUED = 256
 """The host waits after this many launches: each takes memory, and an interrupt waits for all."""
@@ -36,26 +39,42 @@ class Stepper(ABC):
     def perform(self) -> None:
         """Queue every launch of a call. The last ones may still be running afterwards."""
         self._queued = 0
+        record = RECORD.get()
         with suppress(_FaultError):
-            self._follow(self.module.steps)
+            self._follow(self.module.steps, self.enqueue if record is None else self._timed(record))
 
-    def _follow(self, steps: Steps) -> None:
+    def _timed(self, record: list[KernelTime]) -> Callable[[int], None]:
+        times = [KernelTime(self.module, kernel) for kernel in self.module.kernels]
+        record += times
+        # Copies to the device may still be under way.
+        self.finish()
+
+        def launch(number: int) -> None:
+            start = time.perf_counter()
+            self.enqueue(number)
+            self.finish()
+            times[number].seconds += time.perf_counter() - start
+            times[number].launches += 1
+
+        return launch
+
+    def _follow(self, steps: Steps, launch: Callable[[int], None]) -> None:
         for step in steps:
             match step:
                 case Launch(number):
                     if self._queued == _MAX_QUEUED:
                         self._wait()
-                    self.enqueue(number)
+                    launch(number)
                     self._queued += 1
                 case Repeat(count, body):
                     for _ in range(self._signalled() if count is None else count):
-                        self._follow(body)
+                        self._follow(body, launch)
                 case While(prepare, body):
-                    self._follow(prepare)
+                    self._follow(prepare, launch)
                     while self._signalled():
-                        self._follow(body + prepare)
+                        self._follow(body + prepare, launch)
                 case Branch(then, otherwise):
-                    self._follow(then if self._signalled() else otherwise)
+                    self._follow(then if self._signalled() else otherwise, launch)
 
     def _wait(self) -> None:
         self.finish()

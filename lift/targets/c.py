@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
+
 from lift.codegen.dialects import C
+from lift.codegen.launcher import print_single_launches
 from lift.ir.machine import Machine
 from lift.runtime.executable import Executable, Interface
 from lift.runtime.native import NativeExecutable
@@ -17,5 +20,9 @@ class CTarget(KernelTarget):
         self.toolchain, self.machine = toolchain, machine or toolchain.machine
 
     def load(self, kernels: Kernels, interface: Interface) -> Executable:
+        def stepped() -> ctypes.CDLL:
+            launches = print_single_launches(kernels.module, self.machine.cores)
+            return self.toolchain.build(kernels.source + launches, exact=kernels.exact)
+
         library = self.toolchain.build(kernels.source, exact=kernels.exact)
-        return NativeExecutable(interface, library)
+        return NativeExecutable(interface, library, stepped)
