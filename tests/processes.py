@@ -4,6 +4,10 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
+from contextlib import suppress
+
+import psutil
 
 _HANG_SECONDS = 300
 
@@ -21,3 +25,19 @@ def run_python(*scripts, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done
+
+
+def run_code(names, code):
+    """For a worker that hosts a dict."""
+    exec(code, names)
+
+
+def has_ended(process):
+    """Waits for a psutil process that isn't our child, and which nothing may ever reap."""
+    deadline = time.monotonic() + _HANG_SECONDS / 10
+    with suppress(psutil.NoSuchProcess):
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+    return True
