@@ -14,11 +14,11 @@ from lift.cli.console import counted, note, print_json
 from lift.cli.data import instance_to_inspect
 from lift.cli.loading import load_strategy, load_template
 from lift.cli.request import Request
-from lift.cli.rule_calls import spell
 from lift.ir.outline import outline
 from lift.ir.terms import Function
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.plans import write_plan
+from lift.rewrites.rule import spell
 from lift.targets import find_target
 
 _WIDTH = 92

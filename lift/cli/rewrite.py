@@ -9,19 +9,18 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from explore.moves import Move, places
 from lift.cli import files, options
 from lift.cli.console import note, print_json
 from lift.cli.data import instance_to_inspect
 from lift.cli.loading import as_name, load_template
 from lift.cli.request import Request
 from lift.cli.rule_calls import RuleCall
-from lift.ir.errors import RewriteError
 from lift.ir.nests import loop_of
 from lift.ir.outline import abbreviate
 from lift.ir.patterns import FOLDS, GENERATES
 from lift.ir.primitives import is_call
-from lift.ir.terms import fingerprint
-from lift.rewrites.derivation import Derivation, Site
+from lift.rewrites.derivation import Derivation
 from lift.rewrites.rule import REQUIRED, Rule
 from lift.rewritten import source_of
 from lift.targets import find_target
@@ -113,26 +112,16 @@ def _sort_words(words: Sequence[str], inputs: Container[str]) -> tuple[list[Rule
 
 def _matches(derivation: Derivation, rule: Rule) -> Iterator[Match]:
     needs = [name for name, default in rule.parameters.items() if default is REQUIRED]
-    if rule.inexact and derivation.exact:
-        return
-    for at, (_, term) in enumerate(derivation.matches(rule, Site())):
-        if needs or _changes(derivation, rule, at):
+    for site, term in places(derivation, rule):
+        if needs or Move(rule.name, site).attempt(derivation):
             loop = loop_of(term)[0].name if is_call(term, *GENERATES, *FOLDS) else None
             excerpt = abbreviate(term, _EXCERPT_WIDTH) if rule.matches else "the whole program"
-            yield Match(rule.name, needs, at, loop, excerpt)
-
-
-def _changes(derivation: Derivation, rule: Rule, at: int) -> bool:
-    try:
-        after = derivation.apply(rule.name, Site(at=at), {})
-    except RewriteError:
-        return False
-    return fingerprint(after.function.body) != fingerprint(derivation.function.body)
+            yield Match(rule.name, needs, site.at or 0, loop, excerpt)
 
 
 def _print_matches(matches: Sequence[Match]) -> None:
-    for (rule, needs), places in groupby(matches, lambda match: (match.rule, match.needs)):
+    for (rule, needs), group in groupby(matches, lambda match: (match.rule, match.needs)):
         print(f"{rule}({', '.join(needs)})" if needs else rule)
-        for place in places:
+        for place in group:
             loop = f" (loop {place.loop})" if place.loop else ""
             print(f"  at={place.at}{loop}  {place.excerpt}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,20 +65,10 @@ class RuleCall:
         return derivation.apply(rule.name, site, parameters)
 
 
-def spell(rule: str, parameters: Mapping[str, Any]) -> str:
-    """A call in the form that `RuleCall.parse` reads."""
-    given = ", ".join(f"{name}={_spelt(value)}" for name, value in parameters.items())
-    return f"{rule}({given})" if given else rule
-
-
 def signature(rule: Rule) -> str:
     """A rule's name and parameters, the optional ones in brackets."""
     names = [name if value is REQUIRED else f"[{name}]" for name, value in rule.parameters.items()]
     return f"{rule.name}({', '.join(names)})" if names else rule.name
-
-
-def _spelt(value: Any) -> str:
-    return f"[{', '.join(map(str, value))}]" if isinstance(value, list | tuple) else str(value)
 
 
 def _value(text: str) -> Any:

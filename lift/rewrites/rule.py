@@ -9,6 +9,7 @@ from typing import Any
 
 from lift.ir.errors import RewriteError
 from lift.ir.prover import Condition, negate, prove
+from lift.ir.sizes import Size
 from lift.ir.terms import Binding, Requirement, Term
 from lift.ir.types import INT
 
@@ -78,6 +79,8 @@ class Rule:
     converts: float | None = None
     """For a rule that changes number formats: how far a right result may be from the converted
     program's, as a part of its largest magnitude. 0 means the usual tolerance of its type."""
+    conditions: Callable[[Term, Mapping[str, Size]], Iterable[Condition]] | None = None
+    """For a rule in the language: what each way to match a term asks of these parameters."""
 
     def check_parameters(self, given: Collection[str]) -> None:
         for name in given:
@@ -124,3 +127,13 @@ def name_list(name: str, value: Any) -> list[str]:
     if not isinstance(names, list | tuple) or not all(isinstance(each, str) for each in names):
         raise RewriteError(f"{name} must be a list of names, not {value!r}")
     return list(names)
+
+
+def spell(rule: str, parameters: Mapping[str, Any]) -> str:
+    """A call in the form that `lift rewrite` reads."""
+    given = ", ".join(f"{name}={_spelt(value)}" for name, value in parameters.items())
+    return f"{rule}({given})" if given else rule
+
+
+def _spelt(value: Any) -> str:
+    return f"[{', '.join(map(str, value))}]" if isinstance(value, list | tuple) else str(value)

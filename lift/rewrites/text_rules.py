@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -12,6 +13,8 @@ from lift.ir.errors import ProgramError, RewriteError, Span
 from lift.ir.laws import is_associative, is_commutative
 from lift.ir.memo import cached_property
 from lift.ir.patterns import REDUCE
+from lift.ir.prover import Condition, Junction, compare
+from lift.ir.sizes import Size
 from lift.ir.terms import Idx, Lam, Requirement, Term, instantiate
 from lift.ir.types import shape_of
 from lift.rewrites.hazards import newly_exposed
@@ -40,6 +43,7 @@ def rules_of(module: Module, level: str = "user") -> dict[str, Rule]:
             text.rewrite,
             parameters,
             definition.inexact,
+            conditions=text.conditions,
         )
     return rules
 
@@ -77,27 +81,54 @@ class _TextRule:
                     refusal = error
         raise refusal
 
-    def _instantiate(
-        self, term: Term, context: Context, holes: Mapping[str, Term], numbers: Mapping[str, Any]
-    ) -> Term:
-        elaborator = Elaborator()
+    def conditions(self, term: Term, unknowns: Mapping[str, Size]) -> Iterator[Condition]:
+        """Those of `where`, and those of the patterns on the right, such as Split's."""
+        for holes in self._pattern.matches(term):
+            elaborator = Elaborator()
+            env = self._env(elaborator, holes, {k: Idx(value) for k, value in unknowns.items()})
+            found = {name: holes.get(name) for name in unknowns}
+            parts: list[Condition] = [
+                compare(unknowns[k], "==", x.size) for k, x in found.items() if isinstance(x, Idx)
+            ]
+            # A parameter that is no size stops this early, and applying the rule checks the rest.
+            try:
+                with suppress(ProgramError):
+                    stated = self._conditions(elaborator, env, holes, term, exact=False)
+                    parts += [requirement.condition for requirement in stated]
+                    self._right(elaborator, env, holes)
+            except RewriteError:
+                continue
+            parts += [requirement.condition for requirement in elaborator.requirements.values()]
+            yield Junction("&&", tuple(parts))
+
+    def _env(
+        self, elaborator: Elaborator, holes: Mapping[str, Term], parameters: Mapping[str, Value]
+    ) -> Env:
         values: dict[str, Value] = {
             name: _as_function(elaborator, name, value) if isinstance(value, Lam) else value
             for name, value in holes.items()
         }
-        values |= {k: Numeral(Decimal(v), isinstance(v, float), None) for k, v in numbers.items()}
-        env = top(self._scope, values)
-        stated = list(self._conditions(elaborator, env, holes, term, context.exact))
-        for requirement in stated:
-            elaborator.require(f"it needs {requirement.reason}", requirement.condition)
-        elaborator.requirements.clear()
+        return top(self._scope, {**values, **parameters})
 
+    def _right(self, elaborator: Elaborator, env: Env, holes: Mapping[str, Term]) -> Term:
         def build() -> Value:
             value = elaborator.evaluate(self._definition.right, env)
             piped = [holes[PIPED]] if PIPED in holes else []
             return elaborator.apply(value, [*piped], None, insist=True) if piped else value
 
-        result = elaborator.data(elaborator.block(build))
+        return elaborator.data(elaborator.block(build))
+
+    def _instantiate(
+        self, term: Term, context: Context, holes: Mapping[str, Term], numbers: Mapping[str, Any]
+    ) -> Term:
+        elaborator = Elaborator()
+        numerals = {k: Numeral(Decimal(v), isinstance(v, float), None) for k, v in numbers.items()}
+        env = self._env(elaborator, holes, numerals)
+        stated = list(self._conditions(elaborator, env, holes, term, context.exact))
+        for requirement in stated:
+            elaborator.require(f"it needs {requirement.reason}", requirement.condition)
+        elaborator.requirements.clear()
+        result = self._right(elaborator, env, holes)
         for requirement in elaborator.requirements.values():
             context.require(requirement)
         elaborator.expect(f"its right side must be {term.type}, as its left is", result, term.type)

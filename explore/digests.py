@@ -1,0 +1,79 @@
+"""A short key that is equal for programs that differ only in spelling.
+
+Unlike `fingerprint`, it holds on to no term, means the same in any process, compares programs that
+were parsed apart, and ignores the order of bindings that don't depend on each other.
+"""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+
+from lift.ir.sizes import Atom, Operation, Size, Symbol
+from lift.ir.terms import Call, Function, Idx, Lam, Let, Lit, Term, Var, Word
+
+
+def digest(function: Function) -> bytes:
+    """Inputs count by position. Their types, and the requirements on open sizes, don't count."""
+    writer = _Writer(function.params)
+    writer.term(function.body)
+    return blake2b(" ".join(writer.words).encode(), digest_size=16).digest()
+
+
+class _Writer:
+    """Prefix notation, in which a variable is a number and a binding follows its first use."""
+
+    def __init__(self, inputs: tuple[Var, ...]) -> None:
+        self.words: list[str] = []
+        self._names: dict[Symbol, str] = {var: f"${k}" for k, var in enumerate(inputs)}
+        self._unused: dict[Symbol, tuple[int, Term]] = {}
+        """For each binding that is not yet written: where its `let` is, and its value."""
+
+    def term(self, term: Term) -> None:
+        words = self.words
+        if isinstance(term, Call):
+            op = term.op
+            words.append(f"{repr(op.source) if op.unit else op.name}/{len(term.args)}")
+            for arg in term.args:
+                self.term(arg)
+        elif isinstance(term, Var):
+            words.append(self._name(term))
+        elif isinstance(term, Idx):
+            words.append(self._size(term.size))
+        elif isinstance(term, Lam):
+            for k, param in enumerate(term.params):
+                self._names[param] = f"#{len(words)}.{k}"
+            words.append("=>")
+            self.term(term.body)
+        elif isinstance(term, Let):
+            self._let(term)
+        elif isinstance(term, Lit):
+            words.append(f"{term.value!r}:{term.type}")
+        else:
+            assert isinstance(term, Word)
+            words.append(repr(term.text))
+
+    def _let(self, term: Let) -> None:
+        self._unused.update((var, (len(self.words), value)) for var, value in term.bindings)
+        self.words.append(f"let/{len(term.bindings)}")
+        self.term(term.body)
+        for var, _ in reversed(term.bindings):
+            self._name(var)
+        self.words.append("end")
+
+    def _name(self, symbol: Symbol) -> str:
+        if symbol in self._unused:
+            place, value = self._unused.pop(symbol)
+            self._names[symbol] = f"#{len(self.words)}"
+            self.words.append(f"bind@{place}")
+            self.term(value)
+        return self._names.get(symbol) or repr(symbol.name)
+
+    def _size(self, value: Size) -> str:
+        products = [[str(k), *sorted(map(self._atom, atoms))] for atoms, k in value.terms]
+        return f"[{'+'.join(sorted(map('*'.join, products)))}]"
+
+    def _atom(self, atom: Atom) -> str:
+        if not isinstance(atom, Operation):
+            return self._name(atom)
+        operands = [self._size(atom.left), self._size(atom.right)]
+        return atom.operator + "".join(operands if atom.operator in "/%" else sorted(operands))
