@@ -23,7 +23,7 @@ from accelerators.rules.matrices import has_windows, is_matrix_form
 from accelerators.rules.memories import blocks
 from accelerators.strategy.applying import footprint, with_instructions, with_memories
 from accelerators.strategy.homes import choose_homes
-from accelerators.strategy.search import Plan, Setting, plans
+from accelerators.strategy.search import FACETS, Plan, Setting, plans
 from accelerators.strategy.steps import applied, attempted
 from lift.ir.errors import DeviceError, ProgramError, RewriteError
 from lift.ir.patterns import STORES
@@ -35,6 +35,8 @@ _CONSTANT_SHARE = 4
 """All the biases that stay in a memory take at most one part in so many of it."""
 _TRIES = 12
 """How often a plan that turns out too large is sought again, with less room."""
+_OFFERED = 48
+"""The sizes of block that a tuner may try, for each order of the loops and choice of what stays."""
 _SPARES = (0, 0.25, 1)
 """The parts of each memory that nothing may take for good, in the order in which they are tried."""
 
@@ -125,7 +127,7 @@ class _Scheduler:
         setting = Setting(room, lasting, self._homes[var], self._homes, self._share)
         key, short = self._key(kernel), ""
         for _ in range(_TRIES):
-            plan = self._plans.pop(key, None) or self._best(kernel, setting, derivation.exact)
+            plan = self._plans.pop(key, None) or self._best(name, kernel, setting)
             if plan is None:
                 break
             after = with_instructions(derivation, name, plan, self._homes[var])
@@ -164,26 +166,24 @@ class _Scheduler:
             tuple(p in self._fixed for p in params),
         )
 
-    def _best(self, kernel: Kernel, setting: Setting, exact: bool) -> Plan | None:
-        found: list[Plan] = []
-        refusal = None
-        for fit in complete_fits(kernel, self._hardware, exact):
+    def _best(self, stage: str, kernel: Kernel, setting: Setting) -> Plan | None:
+        derivation, found = self._derivation, list[Plan]()
+        refusal, most = None, _OFFERED if derivation.decider else 1
+        for fit in complete_fits(kernel, self._hardware, derivation.exact):
             try:
-                found += plans(kernel, fit, self._hardware, setting)
+                found += plans(kernel, fit, self._hardware, setting, most)
             except UnmappableError as error:
                 refusal = error
         if refusal and not found:
             raise refusal
-        return min(found, key=lambda plan: plan.cycles, default=None)
+        return derivation.decide_among(stage, found, lambda p: p.cycles, FACETS) if found else None
 
     def _too_small(self, kernel: Kernel, setting: Setting, stage: str, short: str) -> DeviceError:
         """Name the memories without whose limit there would be a plan."""
 
         def suffices(memories: Sequence[str]) -> bool:
             room = dict(setting.room) | dict.fromkeys(memories, 1 << 50)
-            return (
-                self._best(kernel, replace(setting, room=room), self._derivation.exact) is not None
-            )
+            return self._best(stage, kernel, replace(setting, room=room)) is not None
 
         chips = self._hardware.chips
         tight = (

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,8 +25,11 @@ from lift.ir.terms import (
     unlet,
     with_children,
 )
+from lift.rewrites.decisions import Decider, Option, Options, OptionT
 from lift.rewrites.rule import Context, Rule
 from lift.syntax.modules import suggest
+
+T = TypeVar("T")
 
 Path = tuple[int, ...]
 """The child to take at each level, from the top of a stage."""
@@ -72,6 +75,25 @@ class Derivation:
     steps: tuple[Rewrite, ...] = field(default=(), repr=False)
     notes: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     """What the strategy chose for each stage, and why."""
+    decider: Decider | None = field(default=None, repr=False)
+    """In a search, this may overrule the strategy."""
+    is_tuned: bool = False
+    """Whether the steps are those of a plan from the tuning store."""
+
+    def decide(self, name: str, default: OptionT, options: Options[OptionT]) -> OptionT:
+        return self.decider.decide(name, default, options, 1.0) if self.decider else default
+
+    def decide_among(
+        self,
+        name: str,
+        candidates: Iterable[T],
+        cost: Callable[[T], float],
+        facets: Mapping[str, Callable[[T], Option]],
+    ) -> T:
+        """The cheapest candidate, unless a search asks for other values of its facets."""
+        if self.decider:
+            return self.decider.among(name, candidates, cost, facets, 1.0)
+        return min(candidates, key=cost)
 
     def noting(self, notes: Iterable[tuple[str, str]]) -> Derivation:
         return replace(self, notes=(*self.notes, *notes))

@@ -11,6 +11,7 @@ from lift.ir.sizes import size
 from lift.ir.terms import Idx, Term, Var, substitute, walk
 from lift.rewrites.cpu.moves import settle_body
 from lift.rewrites.cpu.tiles import Costs
+from lift.rewrites.decisions import either
 from lift.rewrites.scheduling.cursor import Cursor
 from lift.rewrites.scheduling.work import data_indices
 
@@ -34,7 +35,10 @@ def peel_borders(cursor: Cursor, nest: Nest, costs: Costs) -> bool:
         return False
     tests = _tests(nest.body, loop.index)
     has_tail = loop.extent % lanes and sum(read.trips for read in costs.reads) >= _MIN_READS
-    if not (tests or (has_tail and not costs.tiles)) or cursor.work < cursor.machine.grain * lanes:
+    pays = (tests or not costs.tiles) and cursor.work >= cursor.machine.grain * lanes
+    if not (tests or loop.extent % lanes):
+        return False
+    if not cursor.decide(loop.name, "peel the ends", bool((tests or has_tail) and pays), either):
         return False
     for left, right in itertools.product(range(_MAX_BORDER_VECTORS + 1), repeat=2):
         first, count = left * lanes, (loop.extent // lanes - left - right) * lanes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lift.ir.nests import Nest
+from lift.ir.patterns import GENERATE
 from lift.ir.types import byte_size
 from lift.rewrites.cpu.moves import parallelise, settle_body
 from lift.rewrites.cpu.tiles import Costs, Tile
@@ -18,15 +19,16 @@ _SQUARE = 8
 
 
 def tile_elements(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile, at_top: bool) -> None:
-    parts = [Part.of(loop) for loop in nest.loops]
-    source = _crossed(costs, parts)
+    parts = [Part.of(loop) for loop in nest.loops if loop.kind is GENERATE]
+    unrolled = [Part.of(loop) for loop in nest.loops if loop.kind is not GENERATE]
+    source = None if unrolled else _crossed(costs, parts)
     side = min(_SQUARE, max(costs.widths, default=1))
     rows = _rows_of_square(costs, source, parts, side) if source else None
     along, lanes = (parts[-1].index, side) if rows else (tile.along, tile.lanes)
     if along:
         settle_body(cursor, parts[0].name)
 
-    inner: list[Part] = []
+    inner = unrolled
     for k, part in enumerate(parts):
         if part is rows or part.index is along:
             what = f"{lanes} rows" if part is rows else f"{lanes} lanes"

@@ -23,7 +23,13 @@ _MAX_UNROLLED_UPDATES = 32
 def parallelise(cursor: Cursor, loops: Sequence[Part], cycles: float) -> None:
     """Share out as many of the outermost loops as it takes to balance the cores."""
     machine, tasks = cursor.machine, 1
-    if machine.cores == 1 or cycles < machine.grain or all(loop.extent == 1 for loop in loops):
+    if machine.cores == 1 or all(loop.extent == 1 for loop in loops):
+        return
+    # Either side of the grain, the other way costs a launch or leaves cores idle.
+    alone = cycles / (cycles / machine.cores + machine.grain * (1 - 1 / machine.cores))
+    is_worth_it = cycles >= machine.grain
+    other = {False: alone} if is_worth_it else {True: 1 / alone}
+    if not cursor.decide(loops[0].name, "parallel", is_worth_it, lambda: other):
         return
     for loop in loops:
         if tasks < TASKS_PER_CORE * machine.cores:

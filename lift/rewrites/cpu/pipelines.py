@@ -18,6 +18,7 @@ from lift.ir.regions import window
 from lift.ir.sizes import Symbol
 from lift.ir.terms import Call, Term, Var, unlet
 from lift.ir.types import byte_size
+from lift.rewrites.decisions import around, either
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.separable import stencil_of
 from lift.rewrites.rules.stages import rows_read
@@ -31,6 +32,7 @@ _BYTES_PER_CYCLE = 8
 """What one core moves to or from memory."""
 _MAX_GROUP = 8
 _STRIPS_PER_CORE = 4
+_RUNS_PER_CORE = 2
 _MIN_OVERLAP = 1.15
 """Strips that compute this many rows for each that they need keep their overlap instead."""
 _ROWS_PER_OVERLAP = 8
@@ -56,7 +58,8 @@ def _separate(cursor: Cursor) -> None:
     stencil = stencil_of(Nest.of(cursor.term, [GENERATE]))
     if stencil and not cursor.exact and is_call(cursor.term, GENERATE):
         down, across = (int(k.interval[1]) + 1 for k in (stencil.down, stencil.across))
-        if down * across >= max(_MIN_SEPARATED, 2 * (down + across)):
+        pays = down * across >= max(_MIN_SEPARATED, 2 * (down + across))
+        if cursor.decide(label(cursor.term), "separate", pays, either):
             reason = f"{down} + {across} steps in place of {down} × {across}"
             cursor.do("separate", label(cursor.term), reason, optional=True)
 
@@ -85,9 +88,10 @@ def _merge_results(cursor: Cursor) -> None:
                 break
         else:
             groups.append(([var.name], length_of(value), set(large)))
+    reason = "they read the same array, which then comes from memory once"
     for names in (names for names, _, _ in groups if len(names) > 1):
-        reason = "they read the same array, which then comes from memory once"
-        cursor.derivation = cursor.derivation.apply("merge", Site(), {"arrays": names}, reason)
+        if cursor.derivation.decide(f"merge {', '.join(names)}", True, either):
+            cursor.derivation = cursor.derivation.apply("merge", Site(), {"arrays": names}, reason)
 
 
 def _is_large(array: Var, machine: Machine) -> bool:
@@ -162,13 +166,18 @@ class _Strips:
                 break
             producer = max(options, key=self._order.__getitem__)
             member = self._placed(producer, group)
-            if member and self._gain({**group, producer: member}) > self._gain(group):
+            if member and self._takes(group, producer, member):
                 group[producer] = member
             else:
                 declined.add(producer)
                 if member:
                     self._notes[producer] = "stored, since strips would overlap too much"
         return group
+
+    def _takes(self, group: dict[Var, _Member], producer: Var, member: _Member) -> bool:
+        gain = self._gain({**group, producer: member})
+        name, pays = f"{producer.name}: in strips", gain > self._gain(group)
+        return gain > -math.inf and self._cursor.derivation.decide(name, pays, either)
 
     def _placed(self, producer: Var, group: dict[Var, _Member]) -> _Member | None:
         """The rows of a producer that the group's strips need, if only the group reads it."""
@@ -217,11 +226,29 @@ class _Strips:
         cursor, height = self._cursor, self._height(group)
         cursor.stage = root.name
         sliding, count = self._worth_sliding(group, height), int(trip_count(group[root].loop))
-        runs = 2 * self._machine.cores
+        runs = _RUNS_PER_CORE * self._machine.cores
         even = [h for h in range(height, height // 2, -1) if math.ceil(count / h) % runs == 0]
         height, sliding = (even[0], sliding) if even and sliding else (height, [])
+        loop, usual = label(group[root].loop), height
+        height = cursor.decide(
+            loop, "strip", height, lambda: around(usual, math.ceil(count / runs))
+        )
+        if can_slide := _can_slide(group):
+            slides = cursor.decide(loop, "slide", bool(sliding), either)
+            sliding = (sliding or can_slide) * slides
+        has_rest = count % height and is_call(cursor.term, GENERATE)
+        if has_rest and cursor.decide(loop, "peel the last strip", False, either):
+            rest, reason = cursor.fresh(f"{loop}_rest"), "whole strips need no clamp"
+            cursor.do("peel", loop, reason, first=count - count % height, rest=rest)
+            self._in_strips(rest, count % height, group, [])
+        self._in_strips(loop, height, group, sliding)
+
+    def _in_strips(
+        self, loop: str, height: int, group: dict[Var, _Member], sliding: list[Var]
+    ) -> None:
+        cursor, root, runs = self._cursor, next(iter(group)), _RUNS_PER_CORE * self._machine.cores
         reason = f"what a strip of {height} rows needs fits the cache"
-        strip = cursor.split(label(group[root].loop), height, "strip", reason)
+        strip = cursor.split(loop, height, "strip", reason)
         parts = {}
         for producer, member in list(group.items())[1:]:
             kept = f"{member.rows(height) * member.row_bytes / 1024:,.0f} KiB stay in the cache"
@@ -231,19 +258,27 @@ class _Strips:
             self._notes[producer] = f"computed for each strip of {root.name}: {reason}"
             parts[producer] = cursor.fresh(f"{producer.name}_part")
             cursor.do("compute-at", strip, reason, array=producer.name)
-        if sliding and (length := math.ceil(count / height) // runs) > 1:
+        if sliding and (length := int(trip_count(cursor.loop(strip))) // runs) > 1:
             cursor.split(strip, length, "run", "each core takes strips in order")
             reason = "the overlap costs more to compute again than to keep"
             arrays = [parts[producer] for producer in sliding]
             cursor.do("slide-window", strip, reason, optional=True, arrays=arrays)
 
     def _worth_sliding(self, group: dict[Var, _Member], height: int) -> list[Var]:
-        """The producers that read no other, and whose overlap is dearer than two copies of it."""
+        """The producers whose overlap is dearer than two copies of it."""
         copy_cycles = 2 / self._machine.vector_bytes
         return [
             var
-            for var, member in list(group.items())[1:]
-            if member.loop.free.isdisjoint(group)
-            and member.rows(height) > _MIN_OVERLAP * member.scale * height > 0
+            for var in _can_slide(group)
+            if (member := group[var]).rows(height) > _MIN_OVERLAP * member.scale * height
             and member.row_cycles > 2 * copy_cycles * member.row_bytes
         ]
+
+
+def _can_slide(group: dict[Var, _Member]) -> list[Var]:
+    """The producers that read no other, and whose strips overlap."""
+    return [
+        var
+        for var, member in list(group.items())[1:]
+        if member.loop.free.isdisjoint(group) and member.rows(1) > member.scale > 0
+    ]

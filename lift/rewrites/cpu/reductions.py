@@ -20,11 +20,18 @@ from lift.ir.semigroups import semigroup
 from lift.ir.terms import Call, Lam, Term, Var, unlet, walk
 from lift.ir.types import INT, has_array, leaves
 from lift.rewrites.cpu.moves import TASKS_PER_CORE
+from lift.rewrites.decisions import around
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.chunks import steps_in
 from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.runs import step_of
-from lift.rewrites.scheduling.work import arithmetic, has_loop, longest_sum, reads, widest_bytes
+from lift.rewrites.scheduling.work import (
+    has_loop,
+    longest_sum,
+    operations_and_reads,
+    reads,
+    widest_bytes,
+)
 from lift.rewrites.strategy import Strategy
 
 _CHUNKING = {p.FOLD: "fold-chunks", p.SCAN: "scan-chunks", p.REDUCE_BY_INDEX: "private-bins"}
@@ -64,7 +71,13 @@ def chunk_reductions(omitted: frozenset[str]) -> Strategy:
 def _make(move: _Move, derivation: Derivation, stage: str, omitted: frozenset[str]) -> Derivation:
     matches = derivation.matches(derivation.rule(move.rule), Site(stage))
     site = Site(stage, at=[term for _, term in matches].index(move.loop))
-    after = derivation.apply(move.rule, site, move.parameters, move.reason)
+    ((parameter, usual),) = move.parameters.items()
+    name, most = (
+        f"{stage}: {move.rule} {parameter}",
+        min(2 * usual, (steps_in(move.loop) or 0) // 2),
+    )
+    number = derivation.decide(name, usual, lambda: around(usual, most, least=max(2, usual // 2)))
+    after = derivation.apply(move.rule, site, {parameter: number}, move.reason)
     if move.is_parallel and "parallelise" not in omitted:
         old = set(derivation.stages())
         parts = next(name for name in after.stages() if name not in old)
@@ -149,7 +162,7 @@ def _bins(loop: Call) -> int:
 
 
 def _for_the_cores(loop: Call, count: int, machine: Machine) -> int | None:
-    cycles = arithmetic(loop) + sum(read.trips for read in reads(loop))
+    cycles = operations_and_reads(loop)
     if machine.cores == 1 or cycles < 2 * machine.grain:
         return None
     share = count / (TASKS_PER_CORE * machine.cores)

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from lift.ir.nests import Nest, loop_of
-from lift.ir.patterns import FOLD, GENERATE, REDUCE_BY_INDEX, SCAN
+from lift.ir.patterns import FOLD, GENERATE, GENERATE_UNROLL, REDUCE_BY_INDEX, SCAN
 from lift.ir.primitives import is_call
 from lift.ir.terms import Call, Term, walk
 from lift.ir.types import has_array
 from lift.rewrites.bindings import is_read
 from lift.rewrites.cpu.borders import peel_borders
+from lift.rewrites.cpu.choosing import choose_tile
 from lift.rewrites.cpu.elementwise import tile_elements
+from lift.rewrites.cpu.jamming import jam_rows
 from lift.rewrites.cpu.moves import TASKS_PER_CORE, parallelise, settle_folds
 from lift.rewrites.cpu.ranges import collapse
-from lift.rewrites.cpu.tiles import Costs
+from lift.rewrites.cpu.tiles import Costs, Tile
 from lift.rewrites.cpu.tiling import tile_folds
+from lift.rewrites.decisions import around
 from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.scheduling.cursor import Cursor, label
 from lift.rewrites.scheduling.parts import Part
@@ -26,7 +30,7 @@ from lift.rewrites.scheduling.work import (
     arithmetic,
     has_loop,
     longest_sum,
-    reads,
+    operations_and_reads,
     trip_count,
 )
 from lift.rewrites.strategy import Strategy
@@ -64,21 +68,28 @@ def _fed_directly(stage: Term) -> Iterator[str]:
 
 def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:
     nest = Nest.of(root)
-    is_plain = all(loop.kind is GENERATE and loop.extent > 0 for loop in nest.loops)
+    *others, last = nest.loops
+    is_jammed = bool(others) and last.kind is GENERATE_UNROLL
+    plain = others if is_jammed else nest.loops
+    is_plain = all(loop.kind is GENERATE and loop.extent > 0 for loop in plain)
     makes_arrays = any(has_array(node.type) and not is_read(node) for node in walk(nest.body))
     if is_plain and not makes_arrays and not has_array(nest.body.type):
-        if not collapse(cursor, nest):
+        if is_jammed:
+            _schedule_jammed(cursor, nest, at_top)
+        elif not collapse(cursor, nest):
             _schedule_scalars(cursor, nest, at_top)
         return
     cursor.settled.update(loop.name for loop in nest.loops)
     if is_plain and at_top:
-        cycles = arithmetic(root) + sum(read.trips for read in reads(root))
+        cycles = operations_and_reads(root)
         parallelise(cursor, [Part.of(loop) for loop in nest.loops], cycles / 4)
 
 
 def _schedule_scalars(cursor: Cursor, nest: Nest, at_top: bool) -> None:
     costs = Costs(nest.loops, nest.body, cursor.machine, cursor.constants_at(nest.loops[0].name))
-    tile = costs.best(cursor.exact, cursor.settled)
+    if jam_rows(cursor, nest, costs):
+        return
+    tile = choose_tile(cursor, nest.loops[-1].name, costs)
     if not tile.packed and peel_borders(cursor, nest, costs):
         return
     outer = [Part.of(loop) for loop in nest.loops]
@@ -101,18 +112,31 @@ def _schedule_scalars(cursor: Cursor, nest: Nest, at_top: bool) -> None:
         parallelise(cursor, outer, tile.cycles)
 
 
+def _schedule_jammed(cursor: Cursor, nest: Nest, at_top: bool) -> None:
+    """The last loop is unrolled, and the one around it fills the vectors."""
+    *loops, rows = nest.loops
+    costs = Costs(loops, nest.body, cursor.machine, set())
+    if peel_borders(cursor, replace(nest, loops=tuple(loops)), costs):
+        return
+    along = (t for t in costs.candidates(cursor.exact, ()) if t.along is loops[-1].index)
+    tile = min(along, key=lambda tile: tile.cycles, default=Tile(0))
+    tile_elements(cursor, nest, costs, replace(tile, cycles=tile.cycles * rows.extent), at_top)
+
+
 def _schedule_fold(cursor: Cursor, fold: Call, at_top: bool) -> None:
     name, machine = label(fold), cursor.machine
     step = regroupable(fold, cursor.exact)
     if step is None:
         settle_folds(cursor, [fold])
         return
-    tile = Costs((), fold, machine, set()).best(cursor.exact, cursor.settled)
+    tile = choose_tile(cursor, name, Costs((), fold, machine, set()))
     count = trip_count(fold)
     chunk = min(math.ceil(count / (TASKS_PER_CORE * machine.cores)), 4 * longest_sum(machine))
     is_large = machine.cores > 1 and tile.cycles >= machine.grain and count >= machine.cores
     if at_top and is_large and (chunk > 1 or not is_read(step.operand)):
         if chunk > 1:
+            most = min(math.ceil(count / machine.cores), 4 * longest_sum(machine))
+            chunk = cursor.decide(name, "chunk", chunk, lambda: around(chunk, most, least=2))
             name = cursor.split(name, chunk, "chunk", "chunks for the cores", "partial-fold")
         cursor.do("fold-fission", name, "its parts can then be computed in parallel")
     elif tile.along is not None and tile.along.name == name:

@@ -77,14 +77,14 @@ class Costs:
         self.widths = [width for width in VECTOR_WIDTHS if width <= most]
         self._local = set(binders(body))
 
-    def best(self, exact: bool, settled: Container[str]) -> Tile:
-        """The quickest tile. A fold that is `settled` is not a candidate for the lanes."""
+    def candidates(self, exact: bool, settled: Container[str]) -> list[Tile]:
+        """A fold that is `settled` is not a candidate for the lanes."""
         scalar = max(self.work / 2, self.depth * _LATENCY / 2, sum(r.trips for r in self.reads) / 2)
         candidates = [Tile(self.elements * (scalar + 1)), *self._across_fold(exact, settled)]
         for loop in self.loops:
             if loop.extent > 1 and self.can_vectorise:
                 candidates += self._across_loop(loop)
-        return min(candidates, key=lambda tile: tile.cycles)
+        return candidates
 
     def reuse(self, read: Read) -> float:
         """How many times each element is read."""

@@ -15,13 +15,16 @@ from lift.ir.nests import Nest
 from lift.ir.terms import Call
 from lift.rewrites.cpu.moves import TASKS_PER_CORE, parallelise, settle_body
 from lift.rewrites.cpu.tiles import Costs, Tile
+from lift.rewrites.decisions import around, either
 from lift.rewrites.rules.folds import inner_fold, liftable_folds, regroupable
+from lift.rewrites.runs import steps_of
 from lift.rewrites.scheduling.cursor import Cursor, label
 from lift.rewrites.scheduling.parts import Part, reorder
-from lift.rewrites.scheduling.work import Read, longest_sum, trip_count, widest_bytes
+from lift.rewrites.scheduling.work import SHORT_FOLD, Read, longest_sum, trip_count, widest_bytes
 
 _STREAMS = 8
 """How many distant rows to read side by side, for the processor to see each as a stream."""
+_UNROLLED_STEPS = (2, 3, 4, 8)
 
 
 def tile_folds(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile, at_top: bool) -> None:
@@ -37,11 +40,15 @@ def tile_folds(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile, at_top: boo
 
     outer, inner = _split(cursor, nest, tile)
     moving = [read for read in tile.packed if read.array not in costs.constants]
+    if at_top and moving and cursor.decide(nest.loops[-1].name, "pack all at once", False, either):
+        moving = []
     panels, tiles = _panels(outer, [*tile.packed, *streamed])
     if streamed:
         _widen_panels(cursor, panels, tiles, tile, row_bytes)
-    elif at_top and moving and tile.cycles >= machine.grain:
-        _balance(cursor, panels, tiles)
+    else:
+        _group_panels(cursor, panels, tiles, tile)
+        if at_top and moving and tile.cycles >= machine.grain:
+            _balance(cursor, panels, tiles)
     order = [*panels, *tiles, *inner]
     reorder(cursor, order, "a panel serves the tiles inside it" if panels else "tiles go inside")
 
@@ -79,6 +86,9 @@ def _block(cursor: Cursor, fold: Call, limit: int) -> tuple[bool, str]:
     while inner := inner_fold(chain[-1], cursor.exact):
         chain.append(inner)
     names, steps, level = [label(each) for each in chain], 1.0, len(chain)
+    total = math.prod(max(1, int(trip_count(each))) for each in chain)
+    usual, longest = min(total, limit), min(total, max(limit, longest_sum(cursor.machine)))
+    limit = cursor.decide(names[0], "steps", usual, lambda: around(usual, longest, least=2))
     while level and steps * trip_count(chain[level - 1]) <= limit:
         level -= 1
         steps *= max(1, trip_count(chain[level]))
@@ -92,7 +102,22 @@ def _block(cursor: Cursor, fold: Call, limit: int) -> tuple[bool, str]:
         outer[-1] = cursor.split(outer[-1], by, "block", "a block fits the cache", "partial-fold")
     for name in (*outer[:-1], *within[:-1]):
         cursor.do("share-accumulator", name, "the accumulators then stay in registers")
+    within[-1] = _unroll_steps(cursor, within[-1])
     return bool(outer), within[0]
+
+
+def _unroll_steps(cursor: Cursor, fold: str) -> str:
+    """Write out a few steps at a time, if a search asks for it. Gives the outer fold."""
+
+    def divisors() -> list[int]:
+        count = steps_of(cursor.loop(fold)).constant or 0
+        return [n for n in _UNROLLED_STEPS if count > max(n, SHORT_FOLD) and count % n == 0]
+
+    if (by := cursor.decide(fold, "unrolled steps", 1, divisors)) == 1:
+        return fold
+    outer = cursor.split(fold, by, "turn", "the loop then counts and jumps less")
+    cursor.do("unroll", fold, "the loop then counts and jumps less")
+    return outer
 
 
 def _split(cursor: Cursor, nest: Nest, tile: Tile) -> tuple[list[Part], list[Part]]:
@@ -131,12 +156,33 @@ def _widen_panels(
     tiles.insert(0, own)
 
 
+def _group_panels(cursor: Cursor, panels: list[Part], tiles: list[Part], tile: Tile) -> None:
+    """With tiles side by side in a panel, what their rows read is fetched once for them all."""
+    across = next(part for part in (*panels, *tiles) if part.index is tile.along)
+    if not any(part.extent > 1 for part in tiles if part is not across):
+        return
+    count = cursor.decide(across.name, "side by side", 1, lambda: around(4, across.extent))
+    if count > 1:
+        wide, own = across.split(cursor, count, "block", "they share what their rows read")
+        if across in panels:
+            panels[panels.index(across)] = wide
+        else:
+            tiles.remove(across)
+            panels.append(wide)
+        tiles.append(own)
+
+
 def _balance(cursor: Cursor, panels: list[Part], tiles: list[Part]) -> None:
     """If the cores can't share the panels evenly, let several of them pack each."""
     cores, count = cursor.machine.cores, math.prod(part.extent for part in panels)
     blocks = cores // math.gcd(count, cores)
     longest = max(tiles, key=lambda part: part.extent, default=None)
-    if longest and 1 < blocks <= longest.extent and count < TASKS_PER_CORE * cores:
+    if longest is None:
+        return
+    blocks = blocks if blocks <= longest.extent and count < TASKS_PER_CORE * cores else 1
+    most = min(longest.extent, TASKS_PER_CORE * cores)
+    blocks = cursor.decide(longest.name, "blocks", blocks, lambda: around(blocks, most))
+    if blocks > 1:
         by, reason = math.ceil(longest.extent / blocks), "there are too few panels for the cores"
         block, tiles[tiles.index(longest)] = longest.split(cursor, by, "block", reason)
         panels.append(block)

@@ -11,6 +11,7 @@ from lift.ir.patterns import length_of
 from lift.ir.primitives import IF, is_call
 from lift.ir.terms import Call, Term, unlet
 from lift.ir.types import has_array
+from lift.rewrites.decisions import around, either
 from lift.rewrites.gpu.device import Device
 from lift.rewrites.gpu.sharing import length
 from lift.rewrites.gpu.staging import stage
@@ -21,6 +22,7 @@ from lift.rewrites.scheduling.work import Read, arithmetic, data_indices, has_lo
 
 _ELEMENTS = (4, 5, 3, 6)
 """For one work-item, best first. One load at a time would leave memory idle."""
+_MAX_ELEMENTS = 16
 _MAX_OPERATIONS = 512
 """A dearer element is bound by its arithmetic."""
 _MAX_REPEATED = 16
@@ -60,11 +62,13 @@ def map_elements(cursor: Cursor, root: Call) -> None:
         return
     parts = [Part.of(loop) for loop in nest.loops]
     is_light = not has_array(nest.body.type) and arithmetic(nest.body) <= _MAX_OPERATIONS
-    if is_light and (crossed := _crossed(parts, found, device)):
+    crossed = _crossed(parts, found, device) if is_light else None
+    if crossed and cursor.decide(parts[0].name, "local tiles", True, either):
         _transpose(cursor, parts, *crossed)
         return
     is_large = length(root) >= _ELEMENTS[0] * device.resident
-    own = _take_elements(cursor, parts, device) if is_light and is_large else None
+    takes = is_light and cursor.decide(parts[0].name, "several elements", is_large, either)
+    own = _take_elements(cursor, parts, device) if takes else None
     for part in parts:
         cursor.do("map-global", part.name, "neighbouring work-items write neighbours")
     if own:
@@ -97,6 +101,8 @@ def _take_elements(cursor: Cursor, parts: list[Part], device: Device) -> Part | 
     """Move a few elements inside a work-item: of a column if there are rows, as a stencil wants."""
     if len(parts) > 1 and parts[-2].extent >= _ELEMENTS[0]:
         count = next((n for n in _ELEMENTS if parts[-2].extent % n == 0), _ELEMENTS[0])
+        most = min(parts[-2].extent, _MAX_ELEMENTS)
+        count = cursor.decide(parts[-2].name, "rows", count, lambda: around(4, most, least=2))
         parts[-2], own = parts[-2].split(cursor, count, "block", f"a work-item has {count} rows")
     elif parts[-1].extent >= _ELEMENTS[0] * (block := _ELEMENTS[0] * device.warp):
         outer, inner = parts[-1].split(cursor, block, "block", "a block for each warp")

@@ -9,19 +9,21 @@ for each tile, a group:
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 from lift.ir import patterns as p
 from lift.ir.nests import Loop, Nest, loop_of
 from lift.ir.sizes import size
 from lift.ir.terms import Call
 from lift.ir.types import byte_size, has_array
+from lift.rewrites.decisions import either
 from lift.rewrites.gpu.device import Device
 from lift.rewrites.gpu.rows import spread_folds
 from lift.rewrites.gpu.sharing import length
 from lift.rewrites.gpu.staging import stage
-from lift.rewrites.gpu.tiles import Shape, Side, group_tile, item_tile, run_of, steps_of_block
+from lift.rewrites.gpu.tiles import Shape, Side, group_tiles, item_tiles, run_of, steps_of_block
 from lift.rewrites.rules.folds import inner_fold, liftable_folds
 from lift.rewrites.runs import steps_of
 from lift.rewrites.scheduling.cursor import Cursor, label
@@ -29,6 +31,13 @@ from lift.rewrites.scheduling.parts import Part, reorder
 from lift.rewrites.scheduling.work import Read, reads
 
 _WORD = 4
+_GROUP_FACETS: dict[str, Callable[[tuple[Side, Side]], int]] = {
+    "own columns": lambda tile: tile[1].own,
+    "own rows": lambda tile: tile[0].own,
+    "work-items across": lambda tile: tile[1].items,
+    "work-items down": lambda tile: tile[0].items,
+}
+_ITEM_FACETS = {"own columns": itemgetter(1), "own rows": itemgetter(0)}
 
 
 @dataclass(frozen=True)
@@ -91,11 +100,16 @@ def map_product(cursor: Cursor, root: Call) -> bool:
         return False
     if _merge_folds(cursor, product) or spread_folds(cursor, root) or _merge_loops(cursor, product):
         return True
-    shape = product.shape()
-    if device.gpu.has_fast_local and (tile := group_tile(shape, device)):
-        _tile_for_groups(cursor, product, *tile)
-    else:
-        _tile_for_items(cursor, product, *item_tile(shape, device))
+    shape, name, steps = product.shape(), label(root), steps_of_block(device)
+    if cursor.decide(name, "local tiles", device.gpu.has_fast_local, either):
+        steps = cursor.decide(name, "steps", steps, [2 * steps, 4 * steps].copy)
+        if tiles := group_tiles(shape, device, steps):
+            tile = cursor.decide_among(name, tiles, tiles.__getitem__, _GROUP_FACETS)
+            _tile_for_groups(cursor, product, *tile, steps)
+            return True
+    blocks = item_tiles(shape, device)
+    block = cursor.decide_among(name, blocks, blocks.__getitem__, _ITEM_FACETS)
+    _tile_for_items(cursor, product, *block)
     return True
 
 
@@ -146,9 +160,11 @@ def _split(cursor: Cursor, loop: Loop, side: Side, run: int, span: int) -> _Spli
     return _Split(group, [*warps, item], runs + neighbours, digits)
 
 
-def _tile_for_groups(cursor: Cursor, product: _Product, down: Side, across: Side) -> None:
+def _tile_for_groups(
+    cursor: Cursor, product: _Product, down: Side, across: Side, steps: int
+) -> None:
     device = Device.of(cursor.machine)
-    run, steps = run_of(device), steps_of_block(device)
+    run = run_of(device)
     rows = _split(cursor, product.rows[0], down, run, down.length)
     columns = _split(cursor, product.columns[0], across, run, device.gpu.banks)
     groups, own = [*map(Part.of, product.batch), rows.group, columns.group], rows.own + columns.own
@@ -187,7 +203,7 @@ def _stage_operands(
             stage(cursor, loop.name, name, [loop.name], side.digits, run_of(device) * is_turned)
     if steps_of(cursor.loop(loop.name)).constant:
         cursor.do("unroll", loop.name, "reads of local memory can then run ahead", optional=True)
-    if length(cursor.loop(block)) > 1:
+    if length(cursor.loop(block)) > 1 and cursor.decide(block, "prefetch", True, either):
         cursor.do("prefetch", block, "loading then overlaps computing", optional=True)
 
 

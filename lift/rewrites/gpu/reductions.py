@@ -37,6 +37,8 @@ def map_reduction(cursor: Cursor, loop: Call) -> bool:
 def _in_groups(cursor: Cursor, loop: Call, sharing: Sharing) -> None:
     by = sharing.chunk(loop, sharing.device.group)
     if length(loop) > by * _CHUNKS_FOR_ONE[loop.op]:
+        name, shorter = f"{cursor.stage}: chunk", [n for n in (by // 4, by // 2) if n > 1]
+        by = cursor.derivation.decide(name, by, shorter.copy)
         cursor.at(CHUNKING[loop.op], loop, "a chunk for each group", by=by)
         return
     name, items = cursor.fresh("group"), group_size(sharing.device, [loop], rows=1)

@@ -41,7 +41,8 @@ def map_rows(cursor: Cursor, root: Call) -> bool:
         return True
     elif rows * device.warp > device.resident:
         return False
-    items = group_size(device, loops, rows)
+    sizes = [1 << k for k in range(max(device.warp, 2).bit_length() - 1, device.group.bit_length())]
+    items = cursor.decide(label(root), "work-items", group_size(device, loops, rows), sizes.copy)
     for loop in nest.loops:
         cursor.do("map-group", loop.name, "its work-items then read neighbours")
     share_loops(cursor, nest.loops[0].name, items)

@@ -55,16 +55,16 @@ def _accumulators(shape: Shape, device: Device) -> list[tuple[int, int]]:
     return [(m, n) for m, n in itertools.product(_OWN, _OWN) if m * n <= most]
 
 
-def group_tile(shape: Shape, device: Device) -> tuple[Side, Side] | None:
-    """The quickest tile that fits local memory."""
+def group_tiles(shape: Shape, device: Device, steps: int) -> dict[tuple[Side, Side], float]:
+    """The tiles whose blocks of some steps fit local memory, with their cycles; widest first."""
     run, counts = run_of(device), [1 << k for k in range(device.group.bit_length())]
 
     def fits(down: Side, across: Side) -> bool:
-        needed = steps_of_block(device) * (down.length + across.length + 2 * run) * shape.step_bytes
+        needed = steps * (down.length + across.length + 2 * run) * shape.step_bytes
         is_whole = device.warp <= down.items * across.items <= device.group
         return is_whole and needed <= device.gpu.local_bytes
 
-    def cycles(tile: tuple[Side, Side]) -> tuple[float, int]:
+    def cycles(tile: tuple[Side, Side]) -> float:
         down, across = tile
         items = down.items * across.items
         groups = shape.batch * -(-shape.rows // down.length) * -(-shape.columns // across.length)
@@ -74,22 +74,23 @@ def group_tile(shape: Shape, device: Device) -> tuple[Side, Side] | None:
         )
         turns = math.ceil(groups / device.machine.cores)
         # A compute unit with less than a full group has nothing to do while it waits.
-        return turns * step * max(1, device.group / (items * turns)), -across.length
+        return turns * step * max(1, device.group / (items * turns))
 
     tiles = (
         (Side(y, m), Side(x, n))
         for y, x in itertools.product(counts, counts)
         for m, n in _accumulators(shape, device)
     )
-    return min((tile for tile in tiles if fits(*tile)), key=cycles, default=None)
+    widest_first = sorted(tiles, key=lambda tile: -tile[1].length)
+    return {tile: cycles(tile) for tile in widest_first if fits(*tile)}
 
 
-def item_tile(shape: Shape, device: Device) -> tuple[int, int]:
-    """The quickest block for a work-item that reads global memory itself."""
+def item_tiles(shape: Shape, device: Device) -> dict[tuple[int, int], float]:
+    """The blocks for a work-item that reads global memory itself, likewise."""
 
-    def cycles(tile: tuple[int, int]) -> tuple[float, int]:
-        m, n = tile
+    def cycles(m: int, n: int) -> float:
         items = shape.batch * -(-shape.rows // m) * -(-shape.columns // n)
-        return max(items, device.resident) * (m * n + _CACHED_READ * (m + n)), -n
+        return max(items, device.resident) * (m * n + _CACHED_READ * (m + n))
 
-    return min(_accumulators(shape, device), key=cycles)
+    widest_first = sorted(_accumulators(shape, device), key=lambda tile: -tile[1])
+    return {tile: cycles(*tile) for tile in widest_first}

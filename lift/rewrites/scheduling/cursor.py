@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from lift.ir.errors import RewriteError
 from lift.ir.machine import Machine
+from lift.ir.memo import cached_property
 from lift.ir.nests import loop_of, stays_on_host
 from lift.ir.patterns import FOLD, FOLDS, GENERATE, GENERATE_VEC, GENERATES
 from lift.ir.primitives import is_call, unguarded
 from lift.ir.terms import Call, Lam, Term, Var, unlet, walk
+from lift.rewrites.decisions import Option, Options, OptionT
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rule import fresh_name
+from lift.rewrites.scheduling.work import operations_and_reads, trip_count
+
+T = TypeVar("T")
 
 
 class Cursor:
@@ -55,6 +60,30 @@ class Cursor:
         matches = self.derivation.matches(self.derivation.rule(rule), Site(self.stage))
         site = Site(self.stage, at=[match for _, match in matches].index(term))
         self.derivation = self.derivation.apply(rule, site, parameters, reason)
+
+    def decide(self, loop: str, what: str, default: OptionT, options: Options[OptionT]) -> OptionT:
+        """The default, unless a search asks for another of the options."""
+        if (decider := self.derivation.decider) is None:
+            return default
+        return decider.decide(f"{self.stage}.{loop}: {what}", default, options, self._share(loop))
+
+    def decide_among(
+        self,
+        loop: str,
+        candidates: Iterable[T],
+        cost: Callable[[T], float],
+        facets: Mapping[str, Callable[[T], Option]],
+    ) -> T:
+        if (decider := self.derivation.decider) is None:
+            return min(candidates, key=cost)
+        return decider.among(f"{self.stage}.{loop}", candidates, cost, facets, self._share(loop))
+
+    def _share(self, loop: str) -> float:
+        return min(1.0, _work_in(self.term, loop) / self._whole_work)
+
+    @cached_property
+    def _whole_work(self) -> float:
+        return max(1.0, operations_and_reads(self.derivation.function.body))
 
     def note(self, choice: str) -> None:
         self.derivation = self.derivation.noting([(self.stage, choice)])
@@ -110,6 +139,18 @@ class Cursor:
             children = unguarded(term)
             pending += [child for child in children if not isinstance(child, Lam)]
         return set()
+
+
+def _work_in(term: Term, loop: str) -> float:
+    """Of all the runs of the loops that have this name."""
+    if is_call(term, *GENERATES, *FOLDS) and label(term) == loop:
+        return operations_and_reads(term)
+    return sum(
+        _work_in(child, loop)
+        * (trip_count(term) if isinstance(term, Call) and isinstance(child, Lam) else 1)
+        for child in term.children
+        if loop in child.names
+    )
 
 
 def label(loop: Term) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE, REDUCE_BY_INDEX, SCAN, length_of
@@ -12,6 +13,7 @@ from lift.ir.primitives import ARRAY, IF, is_call
 from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, unlet, walk
 from lift.ir.types import byte_size, has_array
 from lift.rewrites.bindings import is_view
+from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.folds import is_elementwise_fold
 from lift.rewrites.scheduling.work import (
@@ -40,6 +42,8 @@ _MAX_STORED_BYTES = 64 << 20
 _FEW = 4
 """A short fold over this many elements is as quick whole as in separate folds."""
 _LONG_FOLD = 100
+_STORE_OPERATIONS = 8
+"""What storing an element and loading it again is worth."""
 
 
 def arrange_stages(recomputes: bool = False) -> Strategy:
@@ -51,7 +55,7 @@ def _arrange(derivation: Derivation, recomputes: bool) -> Derivation:
     apart: set[str] = set()
     """The stages that fission has made, which fusion mustn't undo."""
     for _ in range(_ROUNDS):
-        if arrays := _to_fuse(derivation.function.body, apart, recomputes):
+        if arrays := _to_fuse(derivation, apart, recomputes):
             reason = "each is read about once, or is cheaper to compute than to store"
             stages = set(derivation.stages()).intersection(arrays)
             note = "computed where it is read, which costs less than storing it"
@@ -65,8 +69,10 @@ def _arrange(derivation: Derivation, recomputes: bool) -> Derivation:
                 derivation = derivation.apply("fold-elements", Site(stage, loop), {}, reason)
             derivation = derivation.apply("index-form", Site(), {})
             continue
+        wanted = ((v.name, _to_distribute(value, v not in result.free)) for v, value in bindings)
         sites = [
-            (var.name, _to_distribute(value, var not in result.free)) for var, value in bindings
+            (stage, loops if loops and derivation.decide(f"{stage}: fission", True, either) else [])
+            for stage, loops in wanted
         ]
         for stage, loops in sites:
             for loop in loops:
@@ -96,7 +102,8 @@ def bindings_in(
             yield from bindings_in(child, trips, depth)
 
 
-def _to_fuse(program: Term, apart: set[str], recomputes: bool) -> list[str]:
+def _to_fuse(derivation: Derivation, apart: set[str], recomputes: bool) -> list[str]:
+    program = derivation.function.body
     uses: dict[Var, list[Read]] = defaultdict(list)
     for read in reads(program):
         uses[read.array].append(read)
@@ -128,13 +135,26 @@ def _to_fuse(program: Term, apart: set[str], recomputes: bool) -> list[str]:
             and not is_inner_pad
             and _is_quicker_than_a_read(nest, uses[var], trips, recomputes)
         )
-        if (
+        pays = (
             (cheap and expands)
             or is_quick
             or _suits_its_reader(var, nest, uses[var], trips, depth, expands)
-        ):
+        )
+        options = partial(_if_fused_or_stored, program, nest, uses[var], trips, pays)
+        if derivation.decide(f"{var.name}: fuse", pays, options):
             added[var] = weight
     return [var.name for var in added]
+
+
+def _if_fused_or_stored(
+    program: Term, nest: Nest, uses: list[Read], trips: float, is_fused: bool
+) -> dict[bool, float]:
+    """Roughly, the time of the other choice, for a search."""
+    elements, each = trips * math.prod(v.extent for v in nest.loops), max(1, arithmetic(nest.body))
+    rest = max(1, arithmetic(program) - elements * each)
+    fused = rest + each * sum(use.trips for use in uses)
+    stored = rest + elements * (each + _STORE_OPERATIONS)
+    return {False: stored / fused} if is_fused else {True: fused / stored}
 
 
 def _is_quicker_than_a_read(nest: Nest, uses: list[Read], trips: float, recomputes: bool) -> bool:

@@ -9,6 +9,7 @@ from lift.ir.nests import Loop, Nest
 from lift.ir.patterns import GENERATE
 from lift.ir.terms import Var, unlet
 from lift.ir.types import byte_size, has_array
+from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.scheduling.fusion import reuses
 from lift.rewrites.scheduling.work import reads
@@ -22,7 +23,8 @@ def _choose(derivation: Derivation) -> Derivation:
     for var, value in stages:
         nest = Nest.of(value, [GENERATE])
         order = _source_order(nest, depths) if var not in result.free else None
-        if order and order != list(nest.loops):
+        differs = order and order != list(nest.loops)
+        if order and differs and derivation.decide(f"{var.name}: as its input lies", True, either):
             depths[var] = [order.index(loop) for loop in nest.loops]
             site, names = Site(var.name, nest.loops[0].name), [loop.name for loop in order]
             reason = "it is then stored the way that its input lies"

@@ -142,6 +142,10 @@ def arithmetic(term: Term, varying: frozenset[Symbol] | None = None) -> float:
     return own
 
 
+def operations_and_reads(term: Term) -> float:
+    return arithmetic(term) + sum(read.trips for read in reads(term))
+
+
 def data_indices(term: Term, compared: bool = False) -> Iterator[Size]:
     """The index arithmetic that is used as data; or only that which is `compared`."""
     if isinstance(term, Idx):
