@@ -25,6 +25,7 @@ from lift.ir.types import SCALARS, Tuple, assemble, flatten
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.rule import Rule
 from lift.rewrites.strategy import Strategy
+from lift.store import digest
 from lift.targets import Target
 
 
@@ -60,6 +61,13 @@ class AcceleratorTarget(Target[Assembly]):
     @cached_property
     def rules(self) -> Mapping[str, Rule]:
         return rules_for(self.accelerator)
+
+    @cached_property
+    def identity(self) -> str:
+        return f"{self.name} [{digest(repr(self.accelerator))[:12]}]"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AcceleratorTarget, (self.accelerator, self._traces)
 
     def strategy(self) -> Strategy:
         return default(self.accelerator)

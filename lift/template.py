@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
+from lift import store
 from lift.guard import uncollected
 from lift.inputs import Value, accept, first_on_device, host_copy
-from lift.ir.errors import LiftError
+from lift.ir.errors import LiftError, LiftWarning
 from lift.ir.interpreter import interpret
 from lift.ir.primitives import FLOAT, NUMBER
 from lift.ir.terms import Function
 from lift.ir.types import FLOAT32, INT, Type
 from lift.rewrites.catalogue import Catalogue
 from lift.rewrites.derivation import Derivation
+from lift.rewrites.plans import StalePlanError, replay
 from lift.rewrites.strategy import Strategy, none
 from lift.runtime.executable import check_result_fits
 from lift.runtime.limits import GroupError
@@ -23,6 +26,9 @@ from lift.syntax.entry import Entry, LiteralType, declared_inputs, open_entry, s
 from lift.syntax.modules import Definition
 from lift.targets import Built, Code, Target
 
+T = TypeVar("T")
+
+_TUNED = Strategy(lambda derivation: replace(derivation, is_tuned=True))
 _KEPT_ENTRIES = 64
 _LOOSE: dict[Type, Type] = {INT: LiteralType(NUMBER), FLOAT32: LiteralType(FLOAT)}
 
@@ -39,6 +45,10 @@ class Template:
         self._lock = threading.Lock()
         if None not in self.declared.values():
             self.entry()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It goes to another process as its syntax, so its variables keep their names."""
+        return Template, (self.definition, self.rules)
 
     def entry(self, types: Mapping[str, Type] | None = None) -> Entry:
         """The function with its sizes open. Untyped inputs have these types, or inferred ones."""
@@ -103,21 +113,17 @@ class Instance:
         ]
         return interpret(self.function, values, exact)
 
-    @uncollected()
+    def start(self, target: Target[Any], exact: bool, bound: Iterable[str] = ()) -> Derivation:
+        """With no steps yet."""
+        rules = self.rules.over(target.rules)
+        return Derivation(self.function, rules, target.machine, exact, frozenset(bound))
+
     def derive(
         self, target: Target[Any], strategy: object, exact: bool, bound: Iterable[str] = ()
     ) -> Derivation:
-        """Run a `Strategy`, the target's own if that is None, or "none"."""
-        if strategy is None:
-            strategy = target.strategy()
-        elif isinstance(strategy, str) and strategy == "none":
-            strategy = none
-        if not isinstance(strategy, Strategy):
-            hint = 'Build one with `lift.strategies`, or pass "none".'
-            raise LiftError(f"{strategy!r} is not a strategy", hint=hint)
-        rules = self.rules.over(target.rules)
-        start = Derivation(self.function, rules, target.machine, exact, frozenset(bound))
-        return strategy(start)
+        """Run a `Strategy`, "none" or "default". None takes a tuned plan, or else the default."""
+        start = self.start(target, exact, bound)
+        return self._tuned_or_not(target, strategy, start, lambda chosen: _derived(chosen, start))
 
     def build(
         self,
@@ -129,15 +135,57 @@ class Instance:
     ) -> Build:
         """Derive, emit and build. Only a built kernel shows how large its groups may be."""
         constants = {name: self.arguments.values[name] for name in bound}
-        while True:
-            derivation = self.derive(target, strategy, exact, constants)
-            code = target.code_for(derivation, host)
-            try:
-                return Build(target.name, derivation, code, target.build(code, constants))
-            except GroupError as error:
-                if (smaller := target.within(error.limits)) is None:
-                    raise
-                target = smaller
+
+        def build(chosen: Strategy) -> Build:
+            limited = target
+            while True:
+                derivation = _derived(chosen, self.start(limited, exact, constants))
+                code = limited.code_for(derivation, host)
+                try:
+                    return Build(target.name, derivation, code, limited.build(code, constants))
+                except GroupError as error:
+                    if (smaller := limited.within(error.limits)) is None:
+                        raise
+                    limited = smaller
+
+        return self._tuned_or_not(target, strategy, self.start(target, exact, constants), build)
+
+    def task(self, device: str, exact: bool, bound: Iterable[str]) -> store.Task:
+        return store.Task.of(self.function, self.rules, exact, bound, device)
+
+    def _tuned_or_not(
+        self, target: Target[Any], strategy: object, start: Derivation, use: Callable[[Strategy], T]
+    ) -> T:
+        """A plan from the store that fails in any way gives way to the default, with a notice."""
+        plan = None
+        if strategy is None and store.exists():
+            plan = store.tuned_plan(self.task(target.identity, start.exact, start.constants))
+        try:
+            return use(replay(plan) >> _TUNED if plan else strategy_for(strategy, target))
+        except LiftError as error:
+            if not (plan or isinstance(error, StalePlanError)):
+                raise
+            stale = f"the tuned plan for {self.function.name} no longer applies"
+            notice = f"{stale}, so the default strategy is used: {error.message}"
+        warnings.warn(notice, LiftWarning, stacklevel=2)
+        return use(target.strategy())
+
+
+def strategy_for(choice: object, target: Target[Any]) -> Strategy:
+    match choice:
+        case Strategy():
+            return choice
+        case None | "default":
+            return target.strategy()
+        case "none":
+            return none
+    hint = 'Build one with `lift.strategies`, or pass "none" or "default".'
+    raise LiftError(f"{choice!r} is not a strategy", hint=hint)
+
+
+@uncollected()
+def _derived(strategy: Strategy, start: Derivation) -> Derivation:
+    return strategy(start)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,14 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 os.environ.update(OCLGRIND_DATA_RACES="1", OCLGRIND_UNIFORM_WRITES="1")
 # By default it falls silent after 1,000 reports, and some tests provoke more on purpose.
 os.environ["OCLGRIND_MAX_ERRORS"] = str(2**31 - 1)
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path_factory, monkeypatch):
+    """No test sees the plans that another, or whoever runs them, has tuned."""
+    path = tmp_path_factory.getbasetemp() / f"tuning-{uuid.uuid4().hex}.sqlite"
+    monkeypatch.setattr("lift.store.store_path", lambda: path)
+    return path
 
 
 @dataclass

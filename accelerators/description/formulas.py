@@ -35,6 +35,9 @@ class Formula:
         object.__setattr__(self, "names", tuple(symbols))
         object.__setattr__(self, "_compiled", compile_size(value, list(symbols.values())))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Formula, (self.text,)
+
     def __call__(self, sizes: Mapping[str, Any]) -> Any:
         """Its value at some integers, or its values at some integer arrays."""
         value = self._compiled(*[sizes[name] for name in self.names])

@@ -55,6 +55,8 @@ def derive(
     instance = instance_to_inspect(load_template(file, entry, rules), request, assume=not request)
     found = find_target(target, device, profile)
     derivation = instance.derive(found, chosen, exact)
+    if derivation.is_tuned:
+        note("these are the steps of the tuned plan; --strategy default shows the default's")
     if not json:
         # The steps come first, since they help to see why a program can't be lowered.
         _print_steps(instance.function, derivation, found.name)

@@ -15,7 +15,7 @@ from lift.ir.errors import InputError, LiftError
 from lift.rewrites.catalogue import Catalogue
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.plans import replay
-from lift.rewrites.strategy import Strategy, none
+from lift.rewrites.strategy import Strategy
 from lift.rewrites.text_rules import rules_of
 from lift.syntax.modules import Module, load_file, suggest
 from lift.template import Template
@@ -42,19 +42,19 @@ def load_rules(module: Module | None, rule_files: Iterable[Path] | None) -> Cata
     return Catalogue(own)
 
 
-def load_strategy(choice: str | None, plan: Path | None) -> Strategy | None:
-    """What `--strategy` or `--plan` asks for; None for the target's default."""
+def load_strategy(choice: str | None, plan: Path | None) -> Strategy | str | None:
+    """What `--strategy` or `--plan` asks for, as `Program.compile` takes it."""
     if plan is not None:
         if choice is not None:
             raise BadParameter("a plan replaces the strategy, so give --plan or --strategy")
         return _from_plan(plan)
-    if choice is None:
-        return None
-    if choice == "none":
-        return none
+    if choice in (None, "none", "default"):
+        return choice
     file, _, name = choice.rpartition(":")
     if not file or not name.isidentifier():
-        raise BadParameter(f"{choice!r} is neither none nor FILE.py:NAME", param_hint="--strategy")
+        raise BadParameter(
+            f"{choice!r} is not none, default or FILE.py:NAME", param_hint="--strategy"
+        )
     return _from_script(file, name)
 
 

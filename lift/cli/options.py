@@ -35,11 +35,15 @@ RuleFiles = Annotated[
 ]
 Strategy = Annotated[
     str | None,
-    Option("--strategy", metavar="none|FILE.py:NAME", help="Replace the default strategy."),
+    Option(
+        "--strategy",
+        metavar="none|default|FILE.py:NAME",
+        help="Replace the tuned plan or the default strategy.",
+    ),
 ]
 Plan = Annotated[
     Path | None,
-    Option("--plan", metavar="FILE", help="Replay the rewrites that derive --save-plan saved."),
+    Option("--plan", metavar="FILE", help="Replay the rewrites that --save-plan saved."),
 ]
 Target = Annotated[
     str | None,

@@ -61,6 +61,7 @@ def run(
     derivation, built = build.derivation, build.built
     rewrites, kernels = len(derivation.steps), built.stats.kernels
     made = f"{counted(rewrites, 'rewrite')}, {counted(kernels, 'kernel')}"
+    made += ", by the tuned plan" * derivation.is_tuned
     note(f"compiled for {found.name} in {time.perf_counter() - start:.2f} s: {made}")
     conversion = Conversion.of(derivation)
     for reason in conversion.reasons if conversion else ():

@@ -14,18 +14,24 @@ FORMAT, VERSION = "lift-plan", 1
 _STEP_KEYS = {"rule": str, "stage": str, "loop": str, "at": int, "parameters": dict}
 
 
-def write_plan(steps: Iterable[Rewrite]) -> str:
+class StalePlanError(RewriteError):
+    """A tuned plan doesn't apply. It was only about speed, so the default may take its place."""
+
+
+def write_plan(steps: Iterable[Rewrite], tuned_for: str | None = None) -> str:
     lines = []
     for step in steps:
         entry = {"rule": step.rule, **vars(step.site), "parameters": step.parameters or None}
         lines.append(f"\n    {json.dumps({k: v for k, v in entry.items() if v is not None})}")
     head = f'"format": "{FORMAT}",\n  "version": {VERSION}'
+    head += f',\n  "tuned_for": {json.dumps(tuned_for)}' if tuned_for else ""
     return f'{{\n  {head},\n  "steps": [{",".join(lines)}\n  ]\n}}\n'
 
 
 def replay(plan: str | bytes) -> Strategy:
     """The strategy that repeats a saved plan's steps. Each rule checks its conditions again."""
-    steps = _read(plan)
+    whole = _read(plan)
+    steps, refusal = whole["steps"], StalePlanError if "tuned_for" in whole else RewriteError
 
     def run(derivation: Derivation) -> Derivation:
         for number, step in enumerate(steps, 1):
@@ -34,15 +40,13 @@ def replay(plan: str | bytes) -> Strategy:
                 derivation = derivation.apply(step["rule"], site, step.get("parameters", {}))
             except RewriteError as error:
                 hint = "A plan suits the program and the shapes that it was made for."
-                raise RewriteError(
-                    f"step {number} of the plan: {error.message}", hint=hint
-                ) from None
+                raise refusal(f"step {number} of the plan: {error.message}", hint=hint) from None
         return derivation
 
     return Strategy(run)
 
 
-def _read(text: str | bytes) -> list[dict[str, Any]]:
+def _read(text: str | bytes) -> dict[str, Any]:
     if not isinstance(text, str | bytes):
         raise RewriteError(f"replay needs the text of a plan, not {type(text).__name__}")
     try:
@@ -63,4 +67,4 @@ def _read(text: str | bytes) -> list[dict[str, Any]]:
         for key, value in step.items():
             if type(value) is not _STEP_KEYS.get(key):
                 raise RewriteError(f'step {number} of the plan has a bad "{key}": {value!r}')
-    return steps
+    return plan

@@ -31,7 +31,7 @@ _LAWS = {"Associative": is_associative, "Commutative": is_commutative}
 def rules_of(module: Module, level: str = "user") -> dict[str, Rule]:
     rules = {}
     for definition, scope in module.rules:
-        text = _TextRule(definition, scope)
+        text = TextRule(definition, scope)
         parameters = dict.fromkeys(definition.parameters, REQUIRED)
         equation = definition.span.text.split("=", 1)[1].strip()
         rules[definition.name] = Rule(
@@ -43,6 +43,7 @@ def rules_of(module: Module, level: str = "user") -> dict[str, Rule]:
             text.rewrite,
             parameters,
             definition.inexact,
+            text=text,
             conditions=text.conditions,
         )
     return rules
@@ -56,24 +57,41 @@ def _comment_above(span: Span) -> str:
     return " ".join(comment)
 
 
-class _TextRule:
+class TextRule:
     def __init__(self, definition: tree.RuleDef, scope: Scope) -> None:
-        self._definition = definition
-        self._scope = scope
+        self.definition = definition
+        self.scope = scope
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TextRule, (self.definition, self.scope)
 
     @cached_property
-    def _pattern(self) -> Pattern:
-        return compile_pattern(self._definition, self._scope)
+    def pattern(self) -> Pattern:
+        return compile_pattern(self.definition, self.scope)
+
+    @cached_property
+    def clauses(self) -> list[tuple[str, tree.Node]]:
+        """The parts of its `where`: a law and its operator, or "" and a condition on sizes."""
+        pending = [self.definition.condition] if self.definition.condition else []
+        clauses = []
+        while pending:
+            node = pending.pop(0)
+            law = node.parts[0].span.text if isinstance(node, tree.Apply) else ""
+            if isinstance(node, tree.Chain) and node.operators[0] == "&&":
+                pending += node.parts
+            else:
+                clauses.append((law, node.parts[-1]) if law in _LAWS else ("", node))
+        return clauses
 
     def matches(self, term: Term) -> bool:
-        return not isinstance(term, Lam) and any(True for _ in self._pattern.matches(term))
+        return not isinstance(term, Lam) and any(True for _ in self.pattern.matches(term))
 
     def rewrite(self, term: Term, context: Context, /, **parameters: Any) -> Term:
         for name, value in parameters.items():
             if not (type(value) is int or (isinstance(value, float) and not math.isnan(value))):
                 raise RewriteError(f"{name} must be a number, not {value!r}")
         refusal: RewriteError | ProgramError = RewriteError("the parameters don't match the term")
-        for holes in self._pattern.matches(term):
+        for holes in self.pattern.matches(term):
             if all(_agrees(holes.get(name), value) for name, value in parameters.items()):
                 try:
                     return self._instantiate(term, context, holes, parameters)
@@ -83,7 +101,7 @@ class _TextRule:
 
     def conditions(self, term: Term, unknowns: Mapping[str, Size]) -> Iterator[Condition]:
         """Those of `where`, and those of the patterns on the right, such as Split's."""
-        for holes in self._pattern.matches(term):
+        for holes in self.pattern.matches(term):
             elaborator = Elaborator()
             env = self._env(elaborator, holes, {k: Idx(value) for k, value in unknowns.items()})
             found = {name: holes.get(name) for name in unknowns}
@@ -108,11 +126,11 @@ class _TextRule:
             name: _as_function(elaborator, name, value) if isinstance(value, Lam) else value
             for name, value in holes.items()
         }
-        return top(self._scope, {**values, **parameters})
+        return top(self.scope, {**values, **parameters})
 
     def _right(self, elaborator: Elaborator, env: Env, holes: Mapping[str, Term]) -> Term:
         def build() -> Value:
-            value = elaborator.evaluate(self._definition.right, env)
+            value = elaborator.evaluate(self.definition.right, env)
             piped = [holes[PIPED]] if PIPED in holes else []
             return elaborator.apply(value, [*piped], None, insist=True) if piped else value
 
@@ -143,25 +161,17 @@ class _TextRule:
         self, elaborator: Elaborator, env: Env, holes: Mapping[str, Term], term: Term, exact: bool
     ) -> Iterator[Requirement]:
         """Check the laws that the rule asks for, and give its conditions on sizes."""
-        pending = [self._definition.condition] if self._definition.condition else []
-        while pending:
-            node = pending.pop(0)
-            law = node.parts[0].span.text if isinstance(node, tree.Apply) else ""
-            if isinstance(node, tree.Chain) and node.operators[0] == "&&":
-                pending += node.parts
-            elif law in _LAWS:
-                op = holes.get(node.parts[-1].span.text)
-                if not isinstance(op, Lam):
-                    function, type = (
-                        elaborator.evaluate(node.parts[-1], env),
-                        shape_of(term.type)[1],
-                    )
-                    op = elaborator.settled(elaborator.function(REDUCE, function, [type] * 2)).body
-                if not (isinstance(op, Lam) and _LAWS[law](op, exact)):
-                    rounding = ", with its rounding" * exact
-                    raise RewriteError(f"{op} is not proved {law.lower()}{rounding}")
-            else:
+        for law, node in self.clauses:
+            if not law:
                 yield Requirement(elaborator.condition(node, env), node.span.text, node.span)
+                continue
+            op = holes.get(node.span.text)
+            if not isinstance(op, Lam):
+                function, type = elaborator.evaluate(node, env), shape_of(term.type)[1]
+                op = elaborator.settled(elaborator.function(REDUCE, function, [type] * 2)).body
+            if not (isinstance(op, Lam) and _LAWS[law](op, exact)):
+                rounding = ", with its rounding" * exact
+                raise RewriteError(f"{op} is not proved {law.lower()}{rounding}")
 
 
 def _agrees(matched: Term | None, given: float) -> bool:

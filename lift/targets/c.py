@@ -19,6 +19,10 @@ class CTarget(KernelTarget):
     def __init__(self, toolchain: Toolchain, machine: Machine | None = None) -> None:
         self.toolchain, self.machine = toolchain, machine or toolchain.machine
 
+    @property
+    def device_name(self) -> str:
+        return self.toolchain.name
+
     def load(self, kernels: Kernels, interface: Interface) -> Executable:
         def stepped() -> ctypes.CDLL:
             launches = print_single_launches(kernels.module, self.machine.cores)

@@ -22,6 +22,10 @@ class CudaTarget(KernelTarget):
         self.device = device
         self.machine = machine or (device.machine if device else PROFILES["desktop"])
 
+    @property
+    def device_name(self) -> str:
+        return self.device.name if self.device else "no device"
+
     def load(self, kernels: Kernels, interface: Interface) -> Executable:
         # Looking for a device again gives the reason why there is none.
         return cuda.load(interface, self.device or cuda_device(), kernels.source, kernels.exact)

@@ -21,6 +21,8 @@ from lift.rewrites.default import default
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.strategy import Strategy
 from lift.runtime.executable import Executable, Interface, Values, check_capacity
+from lift.runtime.host import processor_identity
+from lift.store import digest
 from lift.targets.target import Built, Target
 
 
@@ -66,6 +68,18 @@ class _Built:
 class KernelTarget(Target[KernelCode]):
     dialect: Dialect
     machine: Machine
+
+    @property
+    @abstractmethod
+    def device_name(self) -> str:
+        """With its driver or compiler."""
+
+    @property
+    def identity(self) -> str:
+        # What a driver says of its memory changes with what is free.
+        machine = replace(self.machine, memory_bytes=0, buffer_bytes=0)
+        processor = "" if machine.gpu else processor_identity()
+        return f"{self.name} on {self.device_name} [{digest(f'{machine} {processor}')[:12]}]"
 
     def strategy(self) -> Strategy:
         return default()

@@ -28,6 +28,10 @@ class OpenCLTarget(KernelTarget):
         else:
             self.name, self.dialect = "opencl", OpenCL()
 
+    @property
+    def device_name(self) -> str:
+        return str(self.device.listing) if self.device else "no device"
+
     def load(self, kernels: Kernels, interface: Interface) -> Executable:
         # Looking for a device again gives the reason why there is none.
         device = self.device or opencl_device(gpus_first=True)

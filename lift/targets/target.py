@@ -84,6 +84,11 @@ class Target(ABC, Generic[CodeT]):
         """Its own rules. They hide built-in ones, and a user's hide them."""
         return {}
 
+    @property
+    def identity(self) -> str:
+        """The device, for the tuning store: it differs wherever another plan could be the best."""
+        return self.name
+
     @abstractmethod
     def strategy(self) -> Strategy: ...
 
