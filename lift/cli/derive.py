@@ -9,11 +9,11 @@ from typing import Annotated, Any
 from typer import Option
 
 from lift.cli import files, options
-from lift.cli.changes import loop_change, text_change
 from lift.cli.console import counted, note, print_json
 from lift.cli.data import instance_to_inspect
 from lift.cli.loading import load_strategy, load_template
 from lift.cli.request import Request
+from lift.display.changes import loop_change, text_change
 from lift.ir.outline import outline
 from lift.ir.terms import Function
 from lift.rewrites.derivation import Derivation

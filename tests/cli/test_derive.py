@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lift as api
-from lift.cli.changes import loop_change, text_change
+from lift.display.changes import loop_change, text_change
 from lift.targets import CTarget
 
 SIZES = "--size M=96 --size N=128 --size K=64 --target c"

@@ -7,7 +7,9 @@ from difflib import SequenceMatcher
 
 from lift.ir.outline import INDENT
 
-_LONGEST_GAP = 3
+GAP = "..."
+"""Stands for lines that are left out."""
+LONGEST_GAP = 3
 """The most unchanged lines that are shown between two changes."""
 _LONGEST_WHOLE = 18
 """An outline of more lines is cut down to what has changed."""
@@ -18,9 +20,9 @@ def text_change(before: str, after: str) -> list[str]:
     old, new = before.splitlines(), after.splitlines()
     lines: list[str] = []
     shown = 0
-    for gone, come in _differences(old, new):
+    for gone, come in differences(old, new):
         between = new[shown : come.start] if lines else []
-        lines += [f"  {line}" for line in (between if len(between) <= _LONGEST_GAP else ["..."])]
+        lines += [f"  {line}" for line in (between if len(between) <= LONGEST_GAP else [GAP])]
         shown = come.stop
         lines += [f"- {old[k]}" for k in gone] + [f"+ {new[k]}" for k in come]
     return lines
@@ -32,12 +34,12 @@ def loop_change(before: dict[str, list[str]], after: dict[str, list[str]]) -> li
     for name, new in after.items():
         old = before.get(name, [])
         if new != old:
-            changed = {k for _, come in _differences(old, new) for k in come}
+            changed = {k for _, come in differences(old, new) for k in come}
             lines += _around(new, changed) if changed and len(new) > _LONGEST_WHOLE else new
     return lines
 
 
-def _differences(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[range, range]]:
+def differences(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[range, range]]:
     """A line that is only indented or closed differently has not changed."""
     a, b = ([line.strip().rstrip(")") for line in lines] for lines in (old, new))
     for tag, a_start, a_stop, b_start, b_stop in SequenceMatcher(None, a, b).get_opcodes():
@@ -54,7 +56,7 @@ def _around(lines: Sequence[str], changed: set[int]) -> list[str]:
             kept.add(k)
             inner = depths[k]
     return [
-        line if k in kept else f"{INDENT * depths[k]}..."
+        line if k in kept else f"{INDENT * depths[k]}{GAP}"
         for k, line in enumerate(lines)
         if k in kept or k - 1 in kept or k == 0
     ]
