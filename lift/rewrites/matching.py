@@ -36,8 +36,8 @@ from lift.syntax.modules import Definition, Scope, free_variables
 from lift.syntax.settle import round_literal
 from lift.syntax.values import Closure, Value
 
-_APPLIED = Primitive("applied hole", (), lambda *_: Unknown())
-_LENGTH = Primitive("Length", ("value",), lambda *_: Unknown())
+APPLIED = Primitive("applied hole", (), lambda *_: Unknown())
+LENGTH = Primitive("Length", ("value",), lambda *_: Unknown())
 
 PIPED = "piped input"
 """The hole for the argument of a rule that is written point-free."""
@@ -47,10 +47,12 @@ PIPED = "piped input"
 class Pattern:
     term: Term
     holes: frozenset[Var]
+    units: Mapping[Primitive, Definition]
+    """The defs that it calls by name."""
 
     def matches(self, term: Term) -> Iterator[dict[str, Term]]:
         """Each way to fill the holes; an applied hole gets a `Lam`."""
-        for state in _Matcher(self.holes).match(self.term, term, _State({}, frozenset(), ())):
+        for state in Matcher(self.holes).match(self.term, term, State({}, frozenset(), ())):
             if all(state.evaluate(pattern) == value for pattern, value in state.equations):
                 yield {var.name: value for var, value in state.values.items() if var in self.holes}
 
@@ -58,11 +60,11 @@ class Pattern:
 def compile_pattern(rule: tree.RuleDef, scope: Scope) -> Pattern:
     names = {name.text for name in free_variables(rule.left, scope)}.union(rule.parameters, [PIPED])
     holes = {name: Var(name, Unknown(origin=name)) for name in names}
-    builder = _PatternBuilder(set(holes.values()), _called_names(rule))
+    builder = PatternBuilder(set(holes.values()), _called_names(rule))
     value = builder.evaluate(rule.left, top(scope, holes))
     if isinstance(value, Closure):
         value = builder.apply(value, [holes[PIPED]], rule.left.span, insist=True)
-    return Pattern(builder.data(value), frozenset(holes.values()))
+    return Pattern(builder.data(value), frozenset(holes.values()), builder.units)
 
 
 def _called_names(rule: tree.RuleDef) -> set[str]:
@@ -77,11 +79,12 @@ def _called_names(rule: tree.RuleDef) -> set[str]:
     return called
 
 
-class _PatternBuilder(Elaborator):
+class PatternBuilder(Elaborator):
     def __init__(self, holes: set[Var], called: set[str]) -> None:
         super().__init__()
         self._holes = holes
         self._called = called
+        self.units: dict[Primitive, Definition] = {}
 
     def share(self, value: Value, name: Any, implicit: bool = True) -> Value:
         return value
@@ -97,10 +100,11 @@ class _PatternBuilder(Elaborator):
         return self.data(value)
 
     def length(self, xs: Term, span: Span | None) -> Term:
-        return self.typed(_LENGTH, (xs,), span)
+        return self.typed(LENGTH, (xs,), span)
 
     def unit(self, definition: Definition, args: list[Value], span: Span | None) -> Value:
-        op = replace(_APPLIED, name=definition.name, unit=definition.unit)
+        op = replace(APPLIED, name=definition.name, unit=definition.unit)
+        self.units[op] = definition
         return self.typed(op, tuple(map(self.data, args)), span)
 
     def is_function(self, value: Value) -> bool:
@@ -109,7 +113,7 @@ class _PatternBuilder(Elaborator):
 
     def apply_data(self, f: Value, args: list[Value], span: Span | None) -> Value:
         if isinstance(f, Var) and f in self._holes:
-            return self.typed(_APPLIED, (f, *map(self.data, args)), span)
+            return self.typed(APPLIED, (f, *map(self.data, args)), span)
         if isinstance(f, Call):
             # `f >> g` was taken for g of the data f, but it is a composition.
             inner = self.data(self.apply_data(f.args[-1], args, span))
@@ -118,7 +122,7 @@ class _PatternBuilder(Elaborator):
 
 
 @dataclass(frozen=True)
-class _State:
+class State:
     values: Mapping[Var, Term]
     """For the holes, and for the pattern's own bound variables."""
     bound: frozenset[Symbol]
@@ -126,7 +130,7 @@ class _State:
     equations: tuple[tuple[Term, Size], ...]
     """Sizes in the pattern, which are compared once the holes are filled."""
 
-    def assign(self, var: Var, term: Term) -> Iterator[_State]:
+    def assign(self, var: Var, term: Term) -> Iterator[State]:
         if var not in self.values:
             yield replace(self, values={**self.values, var: term})
         elif fingerprint(self.values[var]) == fingerprint(term):
@@ -138,7 +142,7 @@ class _State:
         if isinstance(pattern, Var):
             value = self.values.get(pattern)
             return value.size if isinstance(value, Idx) else None
-        if is_call(pattern, _LENGTH) and isinstance(pattern.args[0], Var):
+        if is_call(pattern, LENGTH) and isinstance(pattern.args[0], Var):
             array = self.values.get(pattern.args[0])
             return array.type.length if array and isinstance(array.type, Array) else None
         if is_call(pattern, *INDEX_OPERATORS):
@@ -148,19 +152,19 @@ class _State:
 
 
 @dataclass(frozen=True)
-class _Matcher:
+class Matcher:
     holes: frozenset[Var]
 
-    def match(self, pattern: Term, term: Term, state: _State) -> Iterator[_State]:
+    def match(self, pattern: Term, term: Term, state: State) -> Iterator[State]:
         if isinstance(pattern, Var):
             if pattern not in self.holes or not (term.free & state.bound or isinstance(term, Lam)):
                 yield from state.assign(pattern, term)
-        elif is_call(pattern, _APPLIED):
+        elif is_call(pattern, APPLIED):
             yield from self._applied(pattern, term, state)
         elif isinstance(pattern, Lam):
             if isinstance(term, Lam) and len(term.params) == len(pattern.params):
                 own = {a: b.use for a, b in zip(pattern.params, term.params, strict=True)}
-                inner = _State(
+                inner = State(
                     {**state.values, **own}, state.bound.union(term.params), state.equations
                 )
                 yield from self.match(pattern.body, term.body, inner)
@@ -173,15 +177,15 @@ class _Matcher:
             yield from self._all(pattern.args, term.args, state) if fits else ()
 
     def _all(
-        self, patterns: Sequence[Term], terms: Sequence[Term], state: _State
-    ) -> Iterator[_State]:
+        self, patterns: Sequence[Term], terms: Sequence[Term], state: State
+    ) -> Iterator[State]:
         if not patterns or not terms:
             yield from [state] * (len(patterns) == len(terms))
             return
         for following in self.match(patterns[0], terms[0], state):
             yield from self._all(patterns[1:], terms[1:], following)
 
-    def _applied(self, pattern: Call, term: Term, state: _State) -> Iterator[_State]:
+    def _applied(self, pattern: Call, term: Term, state: State) -> Iterator[State]:
         hole, *args = pattern.args
         assert isinstance(hole, Var)
         for parts, following in self._arguments(args, term, state):
@@ -196,8 +200,8 @@ class _Matcher:
                 yield from following.assign(hole, function)
 
     def _arguments(
-        self, args: Sequence[Term], term: Term, state: _State
-    ) -> Iterator[tuple[list[Term], _State]]:
+        self, args: Sequence[Term], term: Term, state: State
+    ) -> Iterator[tuple[list[Term], State]]:
         """The parts of a term that an applied hole's arguments could stand for."""
         if not args:
             yield [], state
@@ -219,7 +223,7 @@ class _Matcher:
             for others, last in self._arguments(args[1:], term, following):
                 yield [part, *others], last
 
-    def _known(self, pattern: Term, state: _State) -> Term | None:
+    def _known(self, pattern: Term, state: State) -> Term | None:
         """The term for a variable that the pattern binds, or for a part of one."""
         if is_call(pattern, FIELD) and (whole := self._known(pattern.args[1], state)):
             return FIELD(pattern.args[0], whole) if _same_arity(pattern.args[1], whole) else None
@@ -253,7 +257,8 @@ def is_number(term: Term, wanted: Any) -> bool:
     if value is None or isinstance(wanted, bool) != isinstance(value, bool):
         return False
     if isinstance(term.type, Scalar) and term.type.is_float:
-        wanted = round_literal(wanted, term.type)
+        # By their texts, because 0.0 and -0.0 are equal, and are not the same number.
+        return repr(round_literal(wanted, term.type)) == repr(float(value))
     return bool(wanted == value)
 
 

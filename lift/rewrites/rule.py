@@ -5,13 +5,16 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lift.ir.errors import RewriteError
 from lift.ir.prover import Condition, negate, prove
 from lift.ir.sizes import Size
 from lift.ir.terms import Binding, Requirement, Term
 from lift.ir.types import INT
+
+if TYPE_CHECKING:
+    from lift.rewrites.text_rules import TextRule
 
 LEVELS = ("dsl", "algorithmic", "loops", "memory", "hardware", "user")
 
@@ -79,6 +82,8 @@ class Rule:
     converts: float | None = None
     """For a rule that changes number formats: how far a right result may be from the converted
     program's, as a part of its largest magnitude. 0 means the usual tolerance of its type."""
+    text: TextRule | None = None
+    """How it is written, if that is in the language."""
     conditions: Callable[[Term, Mapping[str, Size]], Iterable[Condition]] | None = None
     """For a rule in the language: what each way to match a term asks of these parameters."""
 

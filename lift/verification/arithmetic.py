@@ -1,0 +1,137 @@
+"""Sizes and integers for z3, in a form that lets it reason about chunks of unknown size.
+
+z3 does little with `i / n` where n is unknown. So each division gets variables for its quotient
+and remainder, with the facts about them that index maps depend on.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import z3
+
+from lift.ir.prover import Encoding
+from lift.ir.sizes import UNBOUNDED, Atom, Interval, Operation, Size, Symbol, size
+from lift.ir.types import Scalar
+
+_STEPS = 400_000
+_ATTEMPTS = 3
+_BACKSTOP_MILLISECONDS = 20_000
+"""For the parts of z3 that don't count their steps."""
+
+
+@dataclass(frozen=True)
+class _Division:
+    dividend: Any
+    divisor: Any
+    quotient: Any
+    remainder: Any
+
+
+class Arithmetic(Encoding):
+    """`ranges` gathers facts that only define its own variables, so they rule out no sizes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._serials = itertools.count()
+        self._divisions: list[_Division] = []
+
+    def fresh(self, hint: str) -> Any:
+        return z3.Int(f"{hint}!{next(self._serials)}")
+
+    def index(self) -> Size:
+        """Any natural number."""
+        return size(Symbol("k"))
+
+    def as_size(self, value: Any) -> Size:
+        symbol = Symbol("value", UNBOUNDED)
+        self._atoms[symbol] = value
+        return size(symbol)
+
+    def operation(self, name: str, a: Any, b: Any) -> Any:
+        if name not in "/%" or z3.is_int_value(z3.simplify(b)):
+            return super().operation(name, a, b)
+        division = self._divide(a, b)
+        return division.quotient if name == "/" else division.remainder
+
+    def _atom(self, atom: Atom) -> Any:
+        is_division = isinstance(atom, Operation) and atom.operator in "/%"
+        if isinstance(atom, Operation) and is_division and atom not in self._atoms:
+            whole, rest = _multiples(atom.left, atom.right)
+            divisor, dividend = self.size(atom.right), self.size(rest)
+            part = self.operation(atom.operator, dividend, divisor) if rest.terms else dividend
+            quotient = z3.If(divisor == 0, 0, self.size(whole) + part) if whole.terms else part
+            self._atoms[atom] = quotient if atom.operator == "/" else part
+            self._in_stages(rest, atom.right)
+        return super()._atom(atom)
+
+    def _in_stages(self, a: Size, b: Size) -> None:
+        """`a / (c * d)` is `a / c / d`, where both are positive."""
+        for c in map(size, dict.fromkeys(b.atoms()) if len(b.terms) == 1 and a.terms else ()):
+            d, _ = _multiples(b, c)
+            if d != size(1):
+                at_once = self.operation("/", self.size(a), self.size(b))
+                positive = z3.And(self.size(c) > 0, self.size(d) > 0)
+                self.ranges.append(z3.Implies(positive, at_once == self.size(a // c // d)))
+
+    def _divide(self, a: Any, b: Any) -> _Division:
+        for old in self._divisions:
+            if old.dividend.eq(a) and old.divisor.eq(b):
+                return old
+        q, r = self.fresh("quotient"), self.fresh("remainder")
+        self.ranges += [
+            z3.If(b == 0, z3.And(q == 0, r == 0), a == b * q + r),
+            z3.Implies(b > 0, z3.And(r >= 0, r < b)),
+            z3.Implies(b < 0, z3.And(r <= 0, r > b)),
+            # The rest follows from those, by steps that z3 seldom finds.
+            z3.Implies(z3.And(a >= 0, a < b), z3.And(q == 0, r == a)),
+            z3.Implies(z3.And(a >= 0, b > 0), z3.And(q >= 0, q <= a)),
+        ]
+        for old in self._divisions:
+            same = z3.And(old.dividend == a, old.divisor == b)
+            self.ranges.append(z3.Implies(same, z3.And(old.quotient == q, old.remainder == r)))
+        self._divisions.append(_Division(a, b, q, r))
+        return self._divisions[-1]
+
+    def check(self, formulas: list[Any]) -> tuple[Any, Any]:
+        """z3's answer, and for `sat` a function that gives the value of an expression."""
+        for seed in range(_ATTEMPTS):
+            # In a context of its own, so that what z3 did before doesn't change the answer.
+            context = z3.Context()
+            solver = z3.SimpleSolver(ctx=context)
+            solver.set(rlimit=_STEPS, timeout=_BACKSTOP_MILLISECONDS, random_seed=seed)
+            solver.add(z3.And(*formulas, *self.ranges).translate(context))
+            if (answer := solver.check()) != z3.unknown:
+                break
+        if answer != z3.sat:
+            return answer, None
+        model = solver.model()
+        return answer, lambda e: model.eval(e.translate(context), True).as_long()
+
+
+def wrapped(value: Any, type: Scalar) -> Any:
+    """The integer of a type that has the same low bits."""
+    least, most = type.limits
+    return z3.If(within(value, (least, most)), value, (value - least) % 2**type.bits + least)
+
+
+def within(value: Any, interval: Interval) -> Any:
+    low, high = interval
+    return z3.And([value >= low] * math.isfinite(low) + [value <= high] * math.isfinite(high))
+
+
+def _multiples(a: Size, b: Size) -> tuple[Size, Size]:
+    """`q` and `r` with `a = b * q + r`, where `q` has the terms that a product `b` divides."""
+    whole = size(0)
+    if len(b.terms) == 1 and b.constant is None:
+        ((atoms, factor),) = b.terms
+        for monomial, k in a.terms:
+            if k % factor == 0 and all(monomial.count(x) >= atoms.count(x) for x in atoms):
+                rest = list(monomial)
+                for atom in atoms:
+                    rest.remove(atom)
+                whole += math.prod(map(size, rest), start=size(k // factor))
+    return whole, a - whole * b

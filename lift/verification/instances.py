@@ -1,0 +1,170 @@
+"""Instances of a text rule: sizes, types and functions for its holes, and the rule applied."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from functools import lru_cache
+from random import Random
+
+from lift.ir.errors import ProgramError, RewriteError
+from lift.ir.primitives import ANY_SCALAR
+from lift.ir.sizes import Symbol, size
+from lift.ir.terms import Function, Term, Var, Word
+from lift.ir.types import INT, SCALARS, Array, Scalar, Tuple, Type
+from lift.rewrites.rule import Context, Rule
+from lift.rewrites.text_rules import TextRule
+from lift.syntax.elaborate import top
+from lift.syntax.modules import Definition, load_text
+from lift.syntax.values import Numeral
+from lift.verification.functions import CHOICES, function_text
+from lift.verification.sampling import Sizes, at_sizes, is_false, numbers_in
+from lift.verification.schemas import Schema, known, shown
+from lift.verification.search import Case
+from lift.verification.sides import Sides
+from lift.verification.trials import Trial, applied
+
+_NAMES = ("Int", "Float32", "Int8", "UInt8", "Float64", "Int64", "UInt32", "Bool")
+_TYPES = (*(SCALARS[name] for name in _NAMES), Array(size(2), INT), Tuple((INT, INT)))
+"""What an unknown type may be, the plainest first."""
+
+_SCHEMA = "schema"
+
+
+def options_for(kinds: frozenset[str] | None) -> list[Type]:
+    if kinds is None:
+        return list(_TYPES)
+    return [t for t in _TYPES if isinstance(t, Scalar) and t.kind in (kinds or ANY_SCALAR)]
+
+
+class Instances:
+    def __init__(self, rule: Rule, schemas: Sequence[Schema]) -> None:
+        assert rule.text is not None
+        self._rule, self._text, self._schemas = rule, rule.text, schemas
+        self.numbers: Sequence[float] = sorted({n for each in schemas for n in numbers_in(each)})
+        self._sizes = [Sizes(schema, self.numbers) for schema in schemas]
+
+    def draw(self, random: Random, progress: float) -> Case | None:
+        position = random.randrange(len(self._schemas))
+        sizes = self._sizes[position].draw(random, progress)
+        return None if sizes is None else self.case(position, sizes, random, progress > 0.2)
+
+    def case(
+        self, position: int, sizes: Mapping[Symbol, int], random: Random, any_types: bool
+    ) -> Case:
+        schema, picks = self._schemas[position], {_SCHEMA: position}
+        for type, kinds in schema.kinds.items():
+            count = len(options_for(kinds))
+            # Half of the time it is Int or Float32, as it is in most programs.
+            pick = random.randrange(random.choice([min(2, count), count]))
+            picks[f"type {type}"] = pick * any_types
+        picks |= {f"function {name}": random.randrange(CHOICES) for name in schema.functions}
+        picks |= {f"fraction {name}": random.randrange(3) // 2 for name in self._rule.parameters}
+        return Case({s.name: sizes.get(s, 0) for s in self._sizes[position].symbols}, picks)
+
+    def trial(self, case: Case) -> Trial:
+        position = case.picks[_SCHEMA]
+        schema, space = self._schemas[position], self._sizes[position]
+        sizes = {symbol: case.sizes.get(symbol.name, 0) for symbol in space.symbols}
+        if not space.allows(sizes):
+            raise RewriteError("its conditions don't hold")
+        sides = _Instance(self._text, schema, sizes, case.picks)
+        before = sides.function_of(sides.left())
+        lengths = {s.name: n for s, n in sizes.items() if s.name not in schema.numbers}
+        trial = Trial(before, "", sizes=lengths, bindings=sides.bindings)
+        try:
+            return self._applied(trial, sides.parameters)
+        except (RewriteError, ProgramError) as refusal:
+            unmet = [each for each in schema.needed if is_false(each.condition, sizes)]
+            if unmet:
+                fault = "the right side needs a condition that the rule doesn't state"
+                hint = f"It could end with `where {unmet[0].condition}`."
+            elif schema.error and isinstance(refusal, ProgramError):
+                fault, hint = "the right side can't take the place of the left", ""
+            else:
+                raise
+        text = " ".join(self._text.definition.right.span.text.split())
+        other = _Instance(self._text, schema, sizes, case.picks).unchecked_right()
+        return replace(trial, after=other, fault=fault, hint=hint, right_text=text)
+
+    def _applied(self, trial: Trial, parameters: Mapping[str, float]) -> Trial:
+        before = trial.before
+        if not self._text.matches(before.body):
+            raise RewriteError("its left side matches nothing that could be made for it")
+
+        def rewrite(exact: bool) -> Function:
+            context = Context(exact, (), {var.name for var in before.params}, (), lambda _: ())
+            return replace(before, body=self._rule.rewrite(before.body, context, **parameters))
+
+        return applied(trial, self._rule, rewrite)
+
+
+class _Instance(Sides):
+    def __init__(
+        self, rule: TextRule, schema: Schema, sizes: Mapping[Symbol, int], picks: Mapping[str, int]
+    ) -> None:
+        super().__init__(rule)
+        self._schema, self._lengths = schema, sizes
+        self._types: dict[Type, Type] = {}
+        for type, kinds in schema.kinds.items():
+            options = options_for(kinds)
+            self._types[type] = options[picks.get(f"type {type}", 0) % len(options)]
+        self._params: list[Var] = []
+        self.bindings: dict[str, str] = dict(schema.modes)
+        self.parameters: dict[str, float] = {}
+        self.holes.update({name: Word(mode) for name, mode in schema.modes.items()})
+        for var in schema.inputs:
+            if var.name in schema.numbers:
+                is_fraction = bool(picks.get(f"fraction {var.name}"))
+                self._add_number(var.name, sizes[schema.numbers[var.name]], is_fraction)
+            else:
+                self.holes[var.name] = own = Var(shown(var.name), self._concrete(var.type))
+                self._params.append(own)
+        for name, f in schema.functions.items():
+            params, choice = list(map(self._concrete, f.params)), picks.get(f"function {name}", 0)
+            extents = list(self._extents(name))
+            text = function_text(params, self._concrete(f.result), choice, f.laws, extents)
+            self.bindings[name], definition = text, _definition(text)
+            self.holes[name] = self.evaluate(definition.body, top(definition.scope))
+
+    def _add_number(self, name: str, whole: int, is_fraction: bool) -> None:
+        is_fraction = is_fraction and name not in self._schema.whole
+        number = whole + 0.5 if is_fraction else whole
+        self.holes[name] = Numeral(Decimal(number), is_fraction, None)
+        self.bindings[name] = str(number)
+        if name in self.rule.definition.parameters:
+            self.parameters[name] = number
+
+    def _extents(self, name: str) -> Iterator[int | None]:
+        """The greatest range that the left side gives to each argument that is an index."""
+        values = {symbol: size(n) for symbol, n in self._lengths.items()}
+        for uses in zip(*self._schema.functions[name].extents, strict=True):
+            ends = [use.substitute(values).interval[1] if use else math.inf for use in uses]
+            yield None if math.inf in ends else max(0, int(max(ends)))
+
+    def _concrete(self, type: Type) -> Type:
+        fixed = at_sizes(known(type, self._types), self._lengths)
+        if fixed is None:
+            raise RewriteError(f"no array has the type {type} at these sizes")
+        return fixed
+
+    def literal_type(self, kinds: frozenset[str], origin: str) -> Type:
+        return self._concrete(self._schema.origins[origin])
+
+    def function_of(self, body: Term) -> Function:
+        whole = self.settled(body, self._params)
+        return Function("side", whole.params, whole.body)
+
+    def unchecked_right(self) -> Function | str:
+        """The right side whatever its type is, or why it has none."""
+        try:
+            return self.function_of(self.right())
+        except ProgramError as error:
+            return f"{error.message}. {error.hint}".strip()
+
+
+@lru_cache(maxsize=1024)
+def _definition(text: str) -> Definition:
+    return load_text(f"def hole = {text}", "<a function for a test>").entry()

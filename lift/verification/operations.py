@@ -1,0 +1,59 @@
+"""Scalar operations for z3. Integer arithmetic is exact, with its wrapping; all else is unknown.
+
+So a proof knows nothing of floats, but that the operands of `+` and `*` may change places.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from fractions import Fraction
+from math import copysign, isfinite
+from typing import Any
+
+import z3
+
+from lift.ir import scalars as s
+from lift.ir.primitives import Primitive
+from lift.ir.prover import RELATIONS
+from lift.ir.terms import Lit
+from lift.ir.types import BOOL, Scalar, Type
+from lift.verification.arithmetic import wrapped
+from lift.verification.universe import Universe
+
+_RING = {s.ADD: operator.add, s.SUB: operator.sub, s.MUL: operator.mul, s.NEG: operator.neg}
+"""These commute with wrapping."""
+
+
+def is_integer(type: Type) -> bool:
+    return isinstance(type, Scalar) and type.is_integer
+
+
+def constant(universe: Universe, term: Lit, type: Type) -> Any:
+    value = term.value
+    if is_integer(type) or type == BOOL:
+        return z3.IntVal(int(value))
+    return universe.unknown((type, Fraction(value) if isfinite(value) else None, copysign(1, value)))
+
+
+def operate(
+    universe: Universe, op: Primitive, args: Sequence[Any], types: Sequence[Type], result: Type
+) -> Any:
+    own = types[0]
+    if op is s.NOT:
+        return z3.If(args[0] == 0, 1, 0)
+    if isinstance(own, Scalar) and own.is_integer:
+        if op in _RING:
+            return _RING[op](*args)
+        exact = [wrapped(arg, own) for arg in args]
+        if op in s.INDEX_OPERATORS:
+            return universe.numbers.operation(s.INDEX_OPERATORS[op], *exact)
+        if op.name in RELATIONS:
+            return z3.If(RELATIONS[op.name](*exact), 1, 0)
+        if op in s.CASTS.values() and is_integer(result):
+            return exact[0]
+    if op in (s.ADD, s.MUL):
+        a, b = args
+        swapped = universe.unknown((op, *types), b, a)
+        universe.numbers.ranges.append(universe.unknown((op, *types), a, b) == swapped)
+    return universe.unknown((op, *types), *args)

@@ -1,0 +1,120 @@
+"""The two sides of a text rule as typed terms, once its holes have values.
+
+The left side is built from the pattern and not from the source, because the pattern is what
+matches: it has lost the declared types of the defs that it used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from decimal import Decimal
+
+from lift.ir.errors import ProgramError
+from lift.ir.patterns import PAD
+from lift.ir.primitives import FIELD, FLOAT, NUMBER, TUPLE, is_call, literal_value
+from lift.ir.terms import Call, Idx, Lam, Lit, Term, Var, walk
+from lift.ir.types import Scalar, Tuple, Type
+from lift.rewrites.matching import APPLIED, LENGTH, PIPED, Pattern
+from lift.rewrites.text_rules import TextRule
+from lift.syntax.elaborate import Elaborator, top
+from lift.syntax.inference import Unknown, resolve
+from lift.syntax.values import Closure, Numeral, Value
+
+
+def hole_names(pattern: Pattern) -> list[str]:
+    """The holes that a pattern uses, in a fixed order."""
+    found = (node for node in walk(pattern.term) if isinstance(node, Var))
+    return list(dict.fromkeys(node.name for node in found if node in pattern.holes))
+
+
+def arities(pattern: Pattern) -> dict[str, int]:
+    """The holes that are functions, with the number of arguments of each."""
+    calls = [node for node in walk(pattern.term) if is_call(node, APPLIED)]
+    return {str(call.args[0]): len(call.args) - 1 for call in calls}
+
+
+def mode_holes(pattern: Pattern) -> list[str]:
+    """The holes that may be a mode of `Pad`, as well as a value to fill with."""
+    modes = [node.args[2] for node in walk(pattern.term) if is_call(node, PAD)]
+    return list(dict.fromkeys(str(mode) for mode in modes if mode in pattern.holes))
+
+
+class Sides(Elaborator):
+    def __init__(self, rule: TextRule) -> None:
+        super().__init__()
+        self.rule = rule
+        self.holes: dict[str, Value] = {}
+        self._is_left = False
+        self._literals = 0
+
+    def left(self) -> Term:
+        self._is_left = True
+        try:
+            return self.data(self.block(lambda: self._replay(self.rule.pattern.term, {})))
+        finally:
+            self._is_left = False
+
+    def right(self) -> Term:
+        def build() -> Value:
+            value = self.evaluate(self.rule.definition.right, top(self.rule.scope, self.holes))
+            if PIPED not in self.holes:
+                return value
+            return self.apply(value, [self.holes[PIPED]], None, insist=True)
+
+        return self.data(self.block(build))
+
+    def share(self, value: Value, name: object, implicit: bool = True) -> Value:
+        """A pattern doesn't look through a `let`, so the left side gets none."""
+        return value if self._is_left else super().share(value, name, implicit)
+
+    def hole(self, name: str) -> Value:
+        return self.holes[name]
+
+    def literal_type(self, kinds: frozenset[str], origin: str) -> Type:
+        """A number in a pattern matches at every type that has it."""
+        return Unknown(kinds, origin)
+
+    def _replay(self, term: Term, bound: Mapping[Term, Value]) -> Value:
+        if isinstance(term, Var):
+            return bound[term] if term in bound else self.hole(term.name)
+        if isinstance(term, Lam):
+            return Closure(
+                "this lambda",
+                tuple(param.fields or param.name for param in term.params),
+                lambda args, _: self._replay(
+                    term.body, {**bound, **dict(zip(term.params, args, strict=True))}
+                ),
+                None,
+            )
+        if isinstance(term, Lit) and not isinstance(term.type, Scalar):
+            return self._number(term)
+        if isinstance(term, Idx) and term.free:
+            raise ProgramError(f"the size name in {term} matches nothing")
+        if not isinstance(term, Call):
+            return term
+        return self._call(term, [self._replay(arg, bound) for arg in term.args])
+
+    def _number(self, term: Lit) -> Term:
+        number: Decimal = term.value
+        is_whole = number.is_finite() and number == number.to_integral_value()
+        self._literals += 1
+        type = self.literal_type(NUMBER if is_whole else FLOAT, f"literal {self._literals}")
+        typed = Lit(number, type, term.span)
+        self.spellings[typed] = self.spelling(self.data(Numeral(number, False, None)))
+        return typed
+
+    def _call(self, term: Call, args: list[Value]) -> Value:
+        if term.op is APPLIED:
+            return self.apply(args[0], args[1:], term.span, insist=True)
+        if term.op is LENGTH:
+            return self.length(self.data(args[0]), term.span)
+        if term.op is TUPLE:
+            return tuple(args)
+        if term.op in self.rule.pattern.units:
+            return self.unit(self.rule.pattern.units[term.op], args, term.span)
+        if term.op is FIELD and isinstance(whole := resolve(term.args[1].type), Tuple):
+            parts = self.parts(args[1], len(whole.items), insist=True)
+            if parts is None:
+                raise self.error(f"it needs a tuple of {len(whole.items)}")
+            return parts[int(literal_value(term.args[0]))]
+        return self.call(term.op, args, term.span)

@@ -1,0 +1,158 @@
+"""One application of a rule, and what running both of its sides shows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lift.compare import difference, tolerance
+from lift.ir.errors import LiftError, RewriteError
+from lift.ir.terms import Function
+from lift.ir.types import flatten
+from lift.rewrites.rule import Rule
+from lift.verification.running import run
+from lift.verification.values import source
+from lift.verification.verdicts import Counterexample, Side
+
+_LEFT_ROUNDS, _RIGHT_ROUNDS = 16, 256
+ROUNDING = tolerance(np.float32)
+
+
+@dataclass(frozen=True)
+class Trial:
+    before: Function
+    after: Function | str
+    """What the rule gave; or, if it has no right side here, why not."""
+    allowed: float | None = None
+    """The least difference to allow between floats, if the rule may change their rounding."""
+    is_coarse: bool = False
+    """Whether that is a part of the largest magnitude, and not of each element's own."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    bindings: Mapping[str, str] = field(default_factory=dict)
+    fault: str = ""
+    """What is wrong whatever the inputs are."""
+    hint: str = ""
+    right_text: str = ""
+    """How the right side is written, for when there is no term to print."""
+
+
+def applied(trial: Trial, rule: Rule, rewrite: Callable[[bool], Function]) -> Trial:
+    """The trial with its right side, from a function that is told whether to be exact.
+
+    Floats must agree to the last bit, unless the rule is inexact or refuses to be exact.
+    """
+    if not rule.inexact:
+        with suppress(RewriteError):
+            return replace(trial, after=rewrite(True))
+    return replace(trial, after=rewrite(False), allowed=ROUNDING)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trial: Trial
+    inputs: Sequence[Any]
+    left: Any
+    right: Any
+    """Its result, or as a string its error."""
+
+    @property
+    def fault(self) -> str:
+        """How the right side is wrong here, if it is."""
+        before, after = self.trial.before, self.trial.after
+        if isinstance(after, Function) and after.body.type != before.body.type:
+            return "the two sides have different types"
+        if self.trial.fault or isinstance(self.right, str):
+            return self.trial.fault or "the right side fails where the left doesn't"
+        if self._agrees(self.trial.allowed):
+            return ""
+        if self.trial.allowed is None and self._agrees(ROUNDING):
+            return ROUNDS
+        return "the two sides give different results"
+
+    @property
+    def flips_a_zero(self) -> bool:
+        pairs = zip(flatten(self.left), flatten(self.right), strict=True)
+        floats = [(a, b) for a, b in pairs if a.dtype.kind == "f"]
+        return any(((a == 0) & (np.signbit(a) != np.signbit(b))).any() for a, b in floats)
+
+    def _agrees(self, allowed: float | None) -> bool:
+        for a, b in zip(flatten(self.left), flatten(self.right), strict=True):
+            if not tolerance(a.dtype) or allowed is None:
+                if not np.array_equal(*map(_comparable, (a, b)), equal_nan=True):
+                    return False
+                continue
+            scale = np.abs(_comparable(a)).max(initial=1) if self.trial.is_coarse else 1
+            scaled = (_comparable(each) / scale for each in (b, a))
+            if difference(*scaled) > max(allowed, tolerance(a.dtype)):
+                return False
+        return True
+
+    def counterexample(self) -> Counterexample:
+        trial = self.trial
+        params = zip(trial.before.params, self.inputs, strict=True)
+        inputs = {param.name: source(value, param.type) for param, value in params}
+        right = (
+            _side(trial.after, self.right)
+            if isinstance(trial.after, Function)
+            else Side(trial.right_text, error=trial.after)
+        )
+        hint = _INEXACT if self.fault == ROUNDS else trial.hint or self._place()
+        left = _side(trial.before, self.left)
+        return Counterexample(
+            self.fault, trial.sizes, {**inputs, **trial.bindings}, left, right, hint
+        )
+
+    def _place(self) -> str:
+        """Where long results differ, since a reader would have to search for that."""
+        a, b = self.left, self.right
+        if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.shape == b.shape):
+            return ""
+        places = np.argwhere((a != b) & ((a == a) | (b == b)))
+        if a.size <= 8 or not len(places):
+            return ""
+        at = tuple(places[0])
+        return f"They first differ at {''.join(f'[{k}]' for k in at)}: {a[at]} and {b[at]}."
+
+
+ROUNDS = "the two sides round differently"
+_INEXACT = "If that is meant, write `inexact rule`, so that an exact compilation doesn't use it."
+
+
+def attempt(trial: Trial, inputs: Sequence[Any]) -> Outcome | None:
+    """Run both sides. There is nothing to learn where the left has no result to keep."""
+    exact = trial.allowed is None
+    try:
+        left = run(trial.before, inputs, exact, _LEFT_ROUNDS)
+    except LiftError:
+        return None
+    if not exact and not all(map(_is_moderate, flatten(left))):
+        return None
+    if isinstance(trial.after, str):
+        return Outcome(trial, inputs, left, trial.after)
+    try:
+        return Outcome(trial, inputs, left, run(trial.after, inputs, exact, _RIGHT_ROUNDS))
+    except LiftError as error:
+        return Outcome(trial, inputs, left, error.message)
+
+
+def _is_moderate(result: Any) -> bool:
+    """Near an overflow, a change of rounding can change anything."""
+    if not tolerance(result.dtype):
+        return True
+    return bool((np.abs(_comparable(result)) < 1e6).all())
+
+
+def _comparable(result: Any) -> Any:
+    """NumPy doesn't take the NaNs of a Float8 for equal."""
+    return np.asarray(result, np.float64) if tolerance(result.dtype) else result
+
+
+def _side(function: Function, result: Any) -> Side:
+    program, type = " ".join(str(function.body).split()), function.body.type
+    if isinstance(result, str):
+        return Side(program, str(type), error=result)
+    return Side(program, str(type), source(result, type))

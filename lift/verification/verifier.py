@@ -1,0 +1,119 @@
+"""A verdict on one rule: the prover and the tests, each a check on the other."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from random import Random
+
+from lift.guard import guarded
+from lift.ir.errors import LiftError
+from lift.rewrites.derivation import Rewrite
+from lift.rewrites.rule import Rule
+from lift.rewrites.text_rules import TextRule
+from lift.verification.examples import Example, Examples, examples_of, unknown_units
+from lift.verification.instances import Instances
+from lift.verification.schemas import Schema, schemas_of
+from lift.verification.search import Case, Findings, search
+from lift.verification.uses import Uses
+from lift.verification.verdicts import Verdict
+
+_DRAWS = 150
+_DRAWS_IF_PROVED = 20
+_DRAWS_OF_EXAMPLES = 30
+_DRAWS_FOR_A_SUSPECT = 6
+
+
+@guarded
+def verify(rule: Rule, uses: Sequence[Rewrite] | None = None) -> Verdict:
+    """Prove a rule, or else test it. The same rule always gets the same verdict.
+
+    A target's rule in Python is tested on its `uses`, which `uses_of` finds.
+    """
+    if rule.text:
+        return _of_text(rule, rule.text)
+    if uses is not None:
+        findings = search(Uses(rule, uses), len(uses))
+        findings.refusals.append("no sample program gives it anything to do on this machine")
+        return _verdict(rule, findings, "it is written in Python, for one machine")
+    return _of_examples(rule, examples_of(rule.name))
+
+
+def _of_text(rule: Rule, text: TextRule) -> Verdict:
+    from lift.verification.proofs import objection
+
+    try:
+        schemas = schemas_of(text)
+    except LiftError as error:
+        return Verdict(rule.name, "untested", 0, f"it can never apply: {_in_full(error)}")
+    instances = Instances(rule, schemas)
+    doubt = next(filter(None, map(objection, schemas)), "")
+    findings = search(instances, _DRAWS if doubt else _DRAWS_IF_PROVED)
+    if not findings.failure and (doubt or not findings.cases):
+        findings = search(instances, 0, _suspects(instances, schemas), findings)
+    if doubt and rule.inexact:
+        doubt = "it is inexact, so it is held only to a tolerance"
+    elif doubt and findings.flips_a_zero:
+        doubt = "it can change the sign of a zero"
+    return _verdict(rule, findings, doubt, "for all sizes, types and functions")
+
+
+def _suspects(instances: Instances, schemas: Sequence[Schema]) -> Iterator[Case]:
+    from lift.verification.proofs import suspects
+
+    random = Random(0)
+    for position, schema in enumerate(schemas):
+        for suspect in suspects(schema):
+            yield replace(instances.case(position, suspect.sizes, random, False), inputs=suspect.inputs)
+            for _ in range(_DRAWS_FOR_A_SUSPECT):
+                yield instances.case(position, suspect.sizes, random, True)
+
+
+def _of_examples(rule: Rule, examples: Sequence[Example]) -> Verdict:
+    if not examples:
+        return Verdict(rule.name, "untested", 0, "lift/rewrites/rules/examples.toml has none for it")
+    generic = [example for example in examples if example.is_generic]
+    doubts = (_objection(rule, example) for example in generic)
+    doubt = next(filter(None, doubts), "")
+    if not generic:
+        doubt = "it is written in Python, and no one program stands for all that it takes"
+    findings = search(Examples(rule, examples), max(_DRAWS_OF_EXAMPLES, 2 * len(examples)))
+    programs = tuple(dict.fromkeys(example.body for example in generic))
+    verdict = _verdict(rule, findings, doubt, _coverage(generic, len(programs)))
+    return replace(verdict, programs=programs) if verdict.status == "proved" else verdict
+
+
+def _objection(rule: Rule, example: Example) -> str:
+    from lift.verification.proofs import objection
+
+    try:
+        schema = example.schema(rule)
+    except LiftError as error:
+        return f"for {example.body}, {error.message}"
+    doubt = objection(schema, unknown_units(schema))
+    return doubt and f"for {example.body}, {doubt}"
+
+
+def _coverage(examples: Sequence[Example], programs: int) -> str:
+    values: dict[str, dict[str, None]] = {}
+    for name, value in (each for example in examples for each in example.parameters.items()):
+        if isinstance(value, int):
+            values.setdefault(name, {})[str(value)] = None
+    chosen = "".join(f", with {name} = {', '.join(each)}" for name, each in values.items())
+    return f"on {programs} generic program{'s' * (programs != 1)}{chosen}"
+
+
+def _verdict(rule: Rule, findings: Findings, doubt: str, coverage: str = "") -> Verdict:
+    if findings.failure:
+        example = findings.failure.counterexample()
+        return Verdict(rule.name, "refuted", findings.cases, example.fault, example)
+    if not findings.cases:
+        why = Counter(findings.refusals).most_common(1)
+        reason = why[0][0] if why else "no sizes and values were found that meet its conditions"
+        return Verdict(rule.name, "untested", 0, f"it never applied: {reason}")
+    return Verdict(rule.name, "tested" if doubt else "proved", findings.cases, doubt or coverage)
+
+
+def _in_full(error: LiftError) -> str:
+    return f"{error.message}. {error.hint}".strip()
