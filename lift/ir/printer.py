@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -54,19 +54,19 @@ Text = tuple[str, int]
 
 
 def show_term(term: Term) -> str:
-    return _Printer(term).text(term)
+    return Printer(term).text(term)
 
 
-def show_function(function: Function) -> str:
-    text = _show_function(function, set())
+def show_function(function: Function, make: Callable[..., Printer] | None = None) -> str:
+    text = _show_function(function, set(), make or Printer)
     # Callers know an input by name, so it keeps a built-in's name unless the text needs that.
     spare = {param.name for param in function.params}.difference(re.findall(r"\w+", text))
-    return _show_function(function, spare) if spare else text
+    return _show_function(function, spare, make or Printer) if spare else text
 
 
-def _show_function(function: Function, spare: set[str]) -> str:
+def _show_function(function: Function, spare: set[str], make: Callable[..., Printer]) -> str:
     inputs = [param.name for param in function.params]
-    printer = _Printer(function.body, spare, [function.name, *inputs])
+    printer = make(function.body, spare, [function.name, *inputs])
     printer.declare(function.params)
     params = [
         printer.name(p) if p in function.untyped else f"{printer.name(p)}: {printer.type(p)}"
@@ -131,7 +131,7 @@ def _every_part(type: Type, name: str) -> Any:
     return tuple(_every_part(t, name) for t in type.items) if isinstance(type, Tuple) else name
 
 
-class _Printer:
+class Printer:
     def __init__(self, term: Term, spare: Iterable[str] = (), kept: Iterable[str] = ()) -> None:
         """`spare` are built-ins' names that a variable may have; no unit may have one in `kept`."""
         self._names: dict[Symbol, Any] = {}
