@@ -23,7 +23,9 @@ from accelerators.description.tables import Table
 _TIMING_KEYS = ("engine", "occupancy", "latency")
 _MOVE_KEYS = ("from", "to")
 _OPERATION_KEYS = ("sizes", "operands", "result", "meaning", "resident")
-_OPERAND = re.compile(r"\s*((?:\[\s*\w+\s*\]\s*)*)(\w+)(?:\s+in\s+(\w+(?:\s+or\s+\w+)*))?\s*")
+_LENGTH = r"\[(?:[^][,]|,(?=[^][]*\)))+\]"
+"""A comma belongs only in `Min` or `Max`."""
+_OPERAND = re.compile(rf"\s*((?:{_LENGTH}\s*)*)(\w+)(?:\s+in\s+(\w+(?:\s+or\s+\w+)*))?\s*")
 
 Sizes = Mapping[str, range]
 
@@ -82,7 +84,7 @@ def _operation(table: Table, common: Instruction, sizes: Sizes, parts: Parts) ->
         sizes=sizes,
         operands=tuple(operands.values()),
         result=result,
-        meaning=table.text("meaning"),
+        meaning=table.expression("meaning"),
         resident=_resident(table, operands, sizes),
     )
     with table.blaming("meaning"):
@@ -95,6 +97,8 @@ def _variables(table: Table) -> list[str]:
     """Names that a meaning can use."""
     for name in table.names():
         table.check_unreserved(name)
+        if name in table.parameters:
+            raise table.error(name, "a parameter has this name too")
     return table.names()
 
 
@@ -121,13 +125,8 @@ def _samples(sizes: Sizes) -> list[dict[str, int]]:
 
 
 def _formula(table: Table, key: str, sizes: Sizes, default: int | None = None) -> Formula:
-    text = str(table.value(key, int, str, default=default))
-    with table.blaming(key):
-        formula = Formula(text)
-    extremes = [
-        (sizes[name][0], sizes[name][-1])
-        for name in (table.check_known(key, "size", name, sizes) for name in formula.names)
-    ]
+    formula = table.formula(key, str(table.value(key, int, str, default=default)), sizes)
+    extremes = [(sizes[name][0], sizes[name][-1]) for name in formula.names]
     with table.blaming(key):
         for corner in itertools.product(*extremes):
             formula(dict(zip(formula.names, corner, strict=True)))
@@ -141,8 +140,7 @@ def _operand(table: Table, key: str, sizes: Sizes, parts: Parts) -> Operand:
         raise table.error(key, f"`{table.text(key)}` is not a type and a place", hint)
     lengths, format_name, places = written.groups("")
     shape = tuple(
-        int(n) if n.isdecimal() else table.check_known(key, "size", n, sizes)
-        for n in re.findall(r"\w+", lengths)
+        _length(table, key, n.strip(), sizes) for n in re.findall(r"[^][]+(?=])", lengths)
     )
     if 0 in shape:
         raise table.error(key, "a length must be at least 1")
@@ -159,6 +157,15 @@ def _operand(table: Table, key: str, sizes: Sizes, parts: Parts) -> Operand:
             held = ", ".join(each.name for each in memory.formats)
             raise table.error(key, f"{name} can't hold {format.name}", f"It holds {held}.")
     return Operand(key, shape, format, memories)
+
+
+def _length(table: Table, key: str, text: str, sizes: Sizes) -> int | str:
+    if text in sizes:
+        return text
+    if table.formula(key, text, sizes).names:
+        hint = "A length is one size, or a formula of numbers and parameters."
+        raise table.error(key, f"`{text}` is not a length", hint)
+    return table.evaluated(key, text)
 
 
 def _may_chain(operand: Operand, parts: Parts) -> bool:

@@ -6,6 +6,7 @@ import itertools
 import re
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -24,7 +25,8 @@ from lift.syntax.modules import suggest
 FORMAT, VERSION = "lift-accelerator", 1
 
 _MACHINES = Path(__file__).parent.parent / "machines"
-_SECTIONS = ("formats", "memories", "engines", "chain", "instructions")
+_SECTIONS = ("parameters", "formats", "memories", "engines", "chain", "instructions")
+_CAPACITY = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([A-Za-z]+)\s*")
 _UNITS = {
     "B": 1,
     **{f"{prefix}B": 1000**power for power, prefix in enumerate("KMG", 1)},
@@ -37,29 +39,38 @@ def built_in_names() -> list[str]:
 
 
 def find_description(name_or_path: str) -> Accelerator:
+    if name_or_path in built_in_names():
+        return _built_in(name_or_path)
+    return read_description(locate_description(name_or_path))
+
+
+def locate_description(name_or_path: str) -> Path:
     names, path = built_in_names(), Path(name_or_path)
     if name_or_path in names:
-        return _built_in(name_or_path)
+        return _MACHINES / f"{name_or_path}.toml"
     if path.suffix or len(path.parts) > 1 or path.is_file():
-        return read_description(path)
+        return path
     hint = suggest(name_or_path, names) or f"Give a TOML file, or one of: {', '.join(names)}."
     raise DescriptionError(f"there is no accelerator called {name_or_path}", hint=hint)
 
 
 @cache
 def _built_in(name: str) -> Accelerator:
-    return read_description(_MACHINES / f"{name}.toml")
+    return read_description(locate_description(name))
 
 
 def read_description(path: Path) -> Accelerator:
+    return parse_description(description_text(path), str(path))
+
+
+def description_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise DescriptionError(f"{path} is not UTF-8 text", hint="Save it as UTF-8.") from None
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise DescriptionError(f"can't read {path}: {cause}") from None
-    return parse_description(text, str(path))
 
 
 def parse_description(text: str, name: str = "<description>") -> Accelerator:
@@ -68,6 +79,7 @@ def parse_description(text: str, name: str = "<description>") -> Accelerator:
     except (ValueError, RecursionError) as error:
         raise DescriptionError(f"{name} is not TOML: {error}") from None
     _check_header(top)
+    top = replace(top, parameters=_parameters(top.table("parameters", optional=True)))
     own = {table.name: _format(table) for table in top.table("formats", optional=True).tables()}
     formats = {**{key: Format.of(scalar) for key, scalar in SCALARS.items()}, **own}
     counts = top.table("engines")
@@ -100,6 +112,14 @@ def _check_header(top: Table) -> None:
         raise top.error("name", f"`{top.text('name')}` is not a name", hint)
 
 
+def _parameters(table: Table) -> dict[str, int]:
+    for name in table.names():
+        table.check_unreserved(name)
+        if name in ("Min", "Max", "xs"):
+            raise table.error(name, "formulas or roundings use this name")
+    return {name: table.count(name) for name in table.names()}
+
+
 def _format(table: Table) -> Format:
     table.allow("type", "bits", "block", "rounding")
     if table.name in SCALARS:
@@ -107,7 +127,7 @@ def _format(table: Table) -> Format:
     table.check_unreserved()
     scalar = SCALARS[table.choice("type", "type", SCALARS)]
     bits, block = table.count("bits", default=scalar.bits), table.count("block", default=1)
-    rounding = table.text("rounding") if "rounding" in table else None
+    rounding = table.expression("rounding") if "rounding" in table else None
     format = Format(table.name, scalar, bits, block, rounding)
     with table.blaming("rounding"):
         rounding_of(format)
@@ -141,14 +161,22 @@ def _memory(table: Table, formats: Mapping[str, Format]) -> Memory:
 
 def _capacity(table: Table) -> int:
     value = table.value("capacity", int, str)
-    if isinstance(value, int):
+    if isinstance(value, int) or (table.parameters and not _CAPACITY.fullmatch(value)):
         return table.count("capacity")
-    written = re.fullmatch(r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([A-Za-z]+)\s*", value)
-    if written:
-        unit = _UNITS[table.check_known("capacity", "unit", written[2], _UNITS)]
-        if capacity := int(Fraction(written[1]) * unit):
+    with table.blaming("capacity"):
+        return parse_capacity(value)
+
+
+def parse_capacity(text: str) -> int:
+    """The bytes in a number with a unit."""
+    if written := _CAPACITY.fullmatch(text):
+        number, unit = written.groups()
+        if unit not in _UNITS:
+            hint = suggest(unit, _UNITS) or f"Use one of: {', '.join(_UNITS)}."
+            raise DescriptionError(f"unknown unit {unit}", hint=hint)
+        if capacity := int(Fraction(number) * _UNITS[unit]):
             return capacity
-    raise table.error("capacity", f"`{value}` is not a capacity", 'Write 4096, or "256 KiB".')
+    raise DescriptionError(f"`{text}` is not a capacity", hint='Write 4096, or "256 KiB".')
 
 
 def _check_connected(table: Table, accelerator: Accelerator) -> None:

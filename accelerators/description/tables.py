@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from accelerators.description.errors import DescriptionError
+from accelerators.description.formulas import Formula
 from lift.ir.errors import LiftError
 from lift.syntax.comments import KEYWORDS
 from lift.syntax.modules import suggest
@@ -20,6 +22,7 @@ _KINDS: dict[type, str] = {
     list: "a list",
     dict: "a table",
 }
+_NAME = re.compile(r"\b[^\W\d]\w*")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Table:
     file: str
     path: tuple[str, ...]
     entries: Mapping[str, Any]
+    parameters: Mapping[str, int] = field(default_factory=dict)
+    """The file's named numbers. None of their names gets past reading."""
 
     def __contains__(self, key: str) -> bool:
         return key in self.entries
@@ -69,14 +74,41 @@ class Table:
     def text(self, key: str, default: str | None = None) -> str:
         return str(self.value(key, str, default=default))
 
+    def formula(self, key: str, text: str, sizes: Collection[str] = ()) -> Formula:
+        """A formula at a key, of these sizes and of the parameters, which become numbers."""
+        with self.blaming(key):
+            names = Formula(text).names
+        for name in names:
+            kind = "size" if sizes or not self.parameters else "parameter"
+            self.check_known(key, kind, name, [*sizes, *self.parameters])
+        return Formula(_NAME.sub(lambda name: str(self.parameters.get(name[0], name[0])), text))
+
+    def evaluated(self, key: str, text: str) -> int:
+        """The value of a formula of the parameters."""
+        formula = self.formula(key, text)
+        with self.blaming(key):
+            return int(formula({}))
+
+    def expression(self, key: str) -> str:
+        """An expression of the language, with a `let` for each parameter that it mentions."""
+        text = self.text(key)
+        names = set(_NAME.findall(text))
+        bound = (f"let {name} = {n} in\n" for name, n in self.parameters.items() if name in names)
+        return "".join(bound) + text
+
+    def _number(self, key: str, *kinds: type, default: int | None = None) -> Any:
+        if self.parameters and isinstance(text := self.entries.get(key), str):
+            return self.evaluated(key, text)
+        return self.value(key, *kinds, default=default)
+
     def count(self, key: str, default: int | None = None) -> int:
-        value = int(self.value(key, int, default=default))
+        value = int(self._number(key, int, default=default))
         if value < 1:
             raise self.error(key, f"expected at least 1, but found {value}")
         return value
 
     def rate(self, key: str) -> float:
-        value: float = self.value(key, int, float)
+        value: float = self._number(key, int, float)
         if not 1e-9 <= value <= 1e18:
             hint = "It must lie between 1e-9 and 1e18."
             raise self.error(key, f"expected a positive number, but found {value}", hint)
@@ -95,7 +127,7 @@ class Table:
 
     def table(self, key: str, optional: bool = False) -> Table:
         entries = self.value(key, dict, default={} if optional else None)
-        return Table(self.file, (*self.path, key), entries)
+        return Table(self.file, (*self.path, key), entries, self.parameters)
 
     def names(self) -> list[str]:
         """Its keys, where the file chooses them."""

@@ -18,7 +18,7 @@ def blocks(page, language):
 
 
 def test_the_example_stream_runs_on_the_example_machine():
-    (description,), (text, shown) = blocks("descriptions.md", "toml"), blocks("streams.md", "text")
+    description, (text, shown) = blocks("descriptions.md", "toml")[0], blocks("streams.md", "text")
     stream = read_stream(text)
     assert write_stream(stream) == text
     W, x = np.arange(160.0).reshape(20, 8) - 80, np.arange(8.0)
@@ -28,7 +28,7 @@ def test_the_example_stream_runs_on_the_example_machine():
 
 
 def test_the_example_mistake_reads_as_shown():
-    (description,), (shown,) = (blocks("descriptions.md", kind) for kind in ("toml", "text"))
+    (description, _), (shown,) = (blocks("descriptions.md", kind) for kind in ("toml", "text"))
     with pytest.raises(DescriptionError) as caught:
         parse_description(description.replace("in sram", "in sarm", 1), "tiny.toml")
     assert f"{caught.value}\n" == shown
