@@ -66,7 +66,7 @@ def run(
     conversion = Conversion.of(derivation)
     for reason in conversion.reasons if conversion else ():
         note(f"converted: {reason}")
-    with _interruptible():
+    with interruptible():
         arrays = built.run(flatten(tuple(instance.arguments.values.values())))
     result = assemble(derivation.function.body.type, arrays)
     agreement = verify(instance, result, exact, conversion) if check else None
@@ -87,7 +87,7 @@ def _as_json(agreement: Agreement) -> dict[str, Any]:
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
+def interruptible() -> Iterator[None]:
     """Python handles Ctrl-C only once a kernel returns, which an endless `While` never does."""
     handler = signal.getsignal(signal.SIGINT)
     if handler is signal.default_int_handler:
