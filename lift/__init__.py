@@ -19,3 +19,10 @@ __all__ = [
     "parse",
     "strategies",
 ]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """IPython calls this for `%load_ext lift`, which adds the `%%lift` cell."""
+    from lift.display.magic import register
+
+    register(shell)

@@ -3,50 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lift.guard import guarded
 from lift.inputs import accept, arrange, device_array, first_on_device
 from lift.ir.errors import InputError
 from lift.ir.memo import cached_property
 from lift.ir.terms import Function
 from lift.ir.types import assemble, flatten, leaves
 from lift.outputs import checked_targets, is_clean
-from lift.rewrites.derivation import Rewrite
 from lift.rewrites.plans import write_plan
 from lift.runtime.arrays import out_of_reach
-from lift.targets import Stats
+from lift.steps import Step, Steps
+from lift.targets import KernelCode, Stats
 from lift.targets.target import BuiltOnDevice
 from lift.template import Build
 
 if TYPE_CHECKING:
     from lift.program import Program
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """One rewrite of a derivation."""
-
-    _rewrite: Rewrite = field(repr=False)
-    _as_program: Callable[[Function], Program] = field(repr=False)
-
-    @property
-    def rule(self) -> str:
-        return self._rewrite.rule
-
-    @property
-    def parameters(self) -> dict[str, Any]:
-        return dict(self._rewrite.parameters)
-
-    @cached_property
-    def program(self) -> Program:
-        """The program after this step."""
-        return self._as_program(self._rewrite.after)
-
-    def __repr__(self) -> str:
-        return f"<Step {self.rule} {self.parameters} {self._rewrite.site}>"
 
 
 class Compiled:
@@ -59,7 +35,7 @@ class Compiled:
         as_program: Callable[[Function], Program],
     ) -> None:
         derivation, bound = build.derivation, build.derivation.constants
-        self._rewrites = derivation.steps
+        self._derivation = derivation
         self._code = build.code
         self._params = [param for param in derivation.function.params if param.name not in bound]
         self._names = [param.name for param in self._params]
@@ -78,16 +54,32 @@ class Compiled:
 
     @property
     def derivation(self) -> list[Step]:
-        return [Step(rewrite, self._as_program) for rewrite in self._rewrites]
+        steps, rules = enumerate(self._derivation.steps, 1), self._derivation.rules
+        return Steps(Step(number, step, rules, self._as_program) for number, step in steps)
 
     @property
     def plan(self) -> str:
         """The derivation as JSON, which `lift.strategies.replay` repeats."""
-        return write_plan(self._rewrites)
+        return write_plan(self._derivation.steps)
 
     @property
     def stats(self) -> Stats:
         return self._built.stats
+
+    def __repr__(self) -> str:
+        return f"<Compiled {self._title}>"
+
+    @guarded
+    def _repr_html_(self) -> str:
+        from lift.display.documents import compiled_card
+
+        is_stream = not isinstance(self._code, KernelCode)
+        return compiled_card(self._title, self._derivation, self.source, is_stream)
+
+    @property
+    def _title(self) -> str:
+        inputs = ", ".join(f"{param.name}: {param.type}" for param in self._params)
+        return f"{self._derivation.function.name}({inputs}): {self._result} for {self.target}"
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if not named and self._signature is not None and self._signature == signature(args):

@@ -11,7 +11,7 @@ from typing import Any
 from lift.compiled import Compiled, signature
 from lift.guard import guarded
 from lift.inputs import Value, accept, arrange, first_on_device, host_copy
-from lift.ir.errors import InputError
+from lift.ir.errors import InputError, ProgramError
 from lift.ir.memo import cached_property
 from lift.ir.terms import Function
 from lift.outputs import as_targets
@@ -19,7 +19,7 @@ from lift.rewrites.catalogue import Catalogue
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.text_rules import rules_of
 from lift.rewritten import source_of
-from lift.syntax.modules import load_file, load_text
+from lift.syntax.modules import Module, load_file, load_text
 from lift.targets import Code, Target, find_target
 from lift.template import Arguments, Instance, Template
 
@@ -112,12 +112,35 @@ class Program:
     def __repr__(self) -> str:
         return f"<Program {self._template.definition.name}({', '.join(self.inputs)})>"
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self._shown()[0].rstrip("\n"))
+
+    @guarded
+    def _repr_html_(self) -> str:
+        from lift.display.documents import program_card
+
+        return program_card(*self._shown())
+
+    @guarded
+    def _shown(self) -> tuple[str, Function | None]:
+        """Its text and function; or only its source, if its types depend on those of its inputs."""
+        bound = f"// bound: {', '.join(self._bound)}\n" if self._bound else ""
+        try:
+            return bound + str(self), self._template.entry().function
+        except ProgramError:
+            return bound + self._template.definition.tree.span.text, None
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A program goes to another process as its source and its bound inputs."""
         return _restore, (str(self), self._bound)
 
     def __deepcopy__(self, memo: object) -> Program:
         return self
+
+    def _forget_compilations(self) -> None:
+        """So that the next call finds a newly tuned plan."""
+        with self._lock:
+            self._compiled.clear()
 
     def _reparsed(self, function: Function) -> Program:
         module = load_text(source_of(function), f"<rewritten {function.name}>")
@@ -155,8 +178,7 @@ def load(path: str | os.PathLike[str], entry: str | None = None) -> Program:
     """The program in a `.lift` file: its last def, or the one that is named."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"load needs a path, not {type(path).__name__}")
-    module = load_file(Path(path))
-    return Program(Template(module.entry(entry), Catalogue(rules_of(module))))
+    return program_of(load_file(Path(path)), entry)
 
 
 @guarded
@@ -164,5 +186,8 @@ def parse(text: str, entry: str | None = None) -> Program:
     """The program in some source text. Its imports are relative to the working directory."""
     if not isinstance(text, str):
         raise InputError(f"parse needs text, not {type(text).__name__}")
-    module = load_text(text)
+    return program_of(load_text(text), entry)
+
+
+def program_of(module: Module, entry: str | None) -> Program:
     return Program(Template(module.entry(entry), Catalogue(rules_of(module))))

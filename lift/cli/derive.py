@@ -6,27 +6,35 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 
 from lift.cli import files, options
 from lift.cli.console import counted, note, print_json
 from lift.cli.data import instance_to_inspect
 from lift.cli.loading import load_strategy, load_template
 from lift.cli.request import Request
+from lift.display import plain
 from lift.display.changes import loop_change, text_change
+from lift.ir.errors import LiftError, Source
 from lift.ir.outline import outline
 from lift.ir.terms import Function
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.plans import write_plan
-from lift.rewrites.rule import spell
-from lift.targets import find_target
+from lift.targets import Target, find_target
 
-_WIDTH = 92
+_PAGE_SUFFIXES = (".html", ".htm")
 
 
 def derive(
     file: options.File,
     values: options.Values = None,
+    html: Annotated[
+        bool,
+        Option("--html", help="Make one page for a handout: --html OUT.html, or standard output."),
+    ] = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="OUT.html", help="Write that page here.")
+    ] = None,
     save_plan: Annotated[
         Path | None,
         Option("--save-plan", metavar="FILE", help="Save the rewrites, for --plan to replay."),
@@ -48,19 +56,32 @@ def derive(
     json: options.Json = False,
 ) -> None:
     """Show each rewrite: its rule, the change and the loops."""
+    if html and output is None:
+        file, values, output = _without_page(file, values or [])
+    as_text = not (json or html or output)
+    if html and json and output is None:
+        raise BadParameter("--html and --json can't both print, so write --html OUT.html")
     request = Request.parse(values, archives, sizes, shapes)
     chosen = load_strategy(strategy, plan)
     if save_plan is not None:
         files.check_writable(save_plan, None)
-    instance = instance_to_inspect(load_template(file, entry, rules), request, assume=not request)
+    if output is not None:
+        files.check_writable(output, _PAGE_SUFFIXES)
+    template = load_template(file, entry, rules)
+    instance = instance_to_inspect(template, request, assume=not request)
     found = find_target(target, device, profile)
     derivation = instance.derive(found, chosen, exact)
     if derivation.is_tuned:
         note("these are the steps of the tuned plan; --strategy default shows the default's")
-    if not json:
+    if as_text:
         # The steps come first, since they help to see why a program can't be lowered.
         _print_steps(instance.function, derivation, found.name)
-    stream = found.code_for(derivation, not no_host).source if found.is_simulated else None
+    if html or output:
+        source = template.definition.tree.span.source
+        code = _write_page(output, source, instance.function, derivation, found, not no_host)
+        stream = code if found.is_simulated else None
+    else:
+        stream = found.code_for(derivation, not no_host).source if found.is_simulated else None
     if save_plan is not None:
         files.write_text(save_plan, write_plan(derivation.steps))
         note(f"wrote {save_plan}")
@@ -68,9 +89,50 @@ def derive(
         print_json(
             {"target": found.name, **_report(instance.function, derivation), "stream": stream}
         )
-    elif stream is not None:
+    elif as_text and stream is not None:
         print(f"\nInstructions for {found.name}")
         print(textwrap.indent(stream.rstrip("\n"), "     "))
+
+
+def _without_page(file: Path, values: list[str]) -> tuple[Path, list[str], Path | None]:
+    """The program, the inputs and the page, if one of the arguments names that.
+
+    An option either takes a value or doesn't, so in `--html OUT.html` the name is an argument.
+    """
+    words = [str(file), *values]
+    pages = [word for word in words if word.lower().endswith(_PAGE_SUFFIXES)]
+    rest = [word for word in words if word not in pages and word != "-"]
+    if len(pages) > 1 or not rest or any("=" not in word for word in rest[1:]):
+        raise BadParameter("write FILE --html OUT.html, with one program and one .html file")
+    return Path(rest[0]), rest[1:], Path(pages[0]) if pages else None
+
+
+def _write_page(
+    output: Path | None,
+    source: Source,
+    start: Function,
+    derivation: Derivation,
+    target: Target[Any],
+    host: bool,
+) -> str:
+    """Give the generated code. If there is none, the page still has the steps, which show why."""
+    from lift.display.documents import page
+
+    code: str | LiftError
+    try:
+        code = target.code_for(derivation, host).source
+    except LiftError as error:
+        code = error
+    text = page(source, start, derivation, target.name, code, target.is_simulated)
+    # A terminal may not be in UTF-8, and a file's name may not be text at all.
+    if output is None:
+        print(text.encode("ascii", "xmlcharrefreplace").decode())
+    else:
+        files.write_text(output, text.encode("utf-8", "xmlcharrefreplace").decode())
+        note(f"wrote {output}")
+    if isinstance(code, LiftError):
+        raise code
+    return code
 
 
 def _state(function: Function) -> dict[str, Any]:
@@ -97,10 +159,7 @@ def _print_steps(start: Function, derivation: Derivation, target: str) -> None:
     _print_whole("Start", start)
     text, loops = str(start), outline(start)
     for number, step in enumerate(derivation.steps, 1):
-        site = f" at {step.site}" if str(step.site) else ""
-        print(f"\n{number}. {spell(step.rule, step.parameters)}{site}")
-        for line in textwrap.wrap(step.reason or derivation.rule(step.rule).summary, _WIDTH):
-            print(f"   {line}")
+        print("", *plain.introduction(number, step, derivation.rule(step.rule)), sep="\n")
         new_text, new_loops = str(step.after), outline(step.after)
         _print_section("change", text_change(text, new_text))
         _print_section("loops", loop_change(loops, new_loops))
@@ -121,5 +180,5 @@ def _print_whole(title: str, function: Function) -> None:
 
 
 def _print_section(title: str, lines: Iterable[str]) -> None:
-    if body := "".join(f"\n     {line}" for line in lines):
-        print(f"   {title}:{body}")
+    for line in plain.section(title, lines):
+        print(line)

@@ -1,4 +1,4 @@
 """Programs and derivations for people to read: highlighted, as a page, and in a notebook.
 
-Its modules import Pygments, Jinja and IPython, so the rest of Lift imports them where they're used.
+What needs Pygments or Jinja is imported only where it is used, so `import lift` stays quick.
 """

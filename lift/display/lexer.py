@@ -75,7 +75,7 @@ class OutlineLexer(LiftLexer):
 
     tokens: ClassVar[dict[str, list[Any]]] = {
         "root": [
-            (r"(\w+ )?for(?= \w+ in )|(allocate|return|while|repeat)(?= [^=])", Keyword),
+            (r"(\w+ )?for(?= \w+ in )|(allocate|return|while)(?= [^=])", Keyword),
             (r"[0-9]+(?=\.\.)", Number.Integer),
             (r"\.\.+", Punctuation),
             inherit,
