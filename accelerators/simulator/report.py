@@ -16,6 +16,22 @@ class Traffic(NamedTuple):
     written: int
 
 
+class Roofline(NamedTuple):
+    """What a call did, and the description's limits on it."""
+
+    megahertz: float
+    multiply_adds: int
+    """The useful ones."""
+    peak_multiply_adds: float
+    """In a cycle; 0 if the call has none."""
+    moved: Mapping[str, int]
+    """The bytes that count against each memory's bandwidth."""
+    bandwidth: Mapping[str, float]
+    """In bytes a cycle, for the memories that have a limit."""
+    engines: Mapping[str, str]
+    """What each engine that the call used did: `products`, `other` operations or only `moves`."""
+
+
 @dataclass(frozen=True)
 class Report:
     target: str
@@ -37,6 +53,7 @@ class Report:
     host: tuple[tuple[str, str], ...]
     conversions: tuple[tuple[str, str], ...]
     """Like `host`, a name and a reason for each."""
+    roofline: Roofline
     events: tuple[Event, ...] | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -57,6 +74,7 @@ class Report:
             "peak_bytes": dict(self.peak_bytes),
             "host": [{"name": name, "reason": reason} for name, reason in self.host],
             "conversions": [{"name": name, "reason": reason} for name, reason in self.conversions],
+            "roofline": self.roofline._asdict(),
         }
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ from accelerators.simulator.activity import Activity
 from accelerators.simulator.declarations import bytes_of
 from accelerators.simulator.instructions import form_of
 from accelerators.simulator.nests import multiply_adds
-from accelerators.simulator.report import Report, Traffic
+from accelerators.simulator.report import Report, Roofline, Traffic
 from accelerators.simulator.steps import Apply, Form, Plan
 from accelerators.simulator.windows import Place
 
@@ -26,13 +26,16 @@ def summarise(
     def work(kind: str) -> tuple[tuple[str, str], ...]:
         return tuple((host.name, host.reason) for host in plan.host if host.kind == kind)
 
+    roofline = _roofline(accelerator, call, plan.stream.useful)
+    room = roofline.peak_multiply_adds * call.cycles
     return Report(
         target=accelerator.name,
         megahertz=accelerator.megahertz,
         cycles=call.cycles,
         setup_cycles=setup.cycles,
         instructions=call.runs.total(),
-        utilisation=_utilisation(accelerator, call, plan.stream.useful),
+        # Only engines of two kinds that multiply side by side can pass the peak of the better.
+        utilisation=min(1.0, roofline.multiply_adds / room) if room else 0.0,
         engines=dict(accelerator.engines),
         busy={name: engine.busy for name, engine in call.engines.items()},
         traffic=_traffic(accelerator, call),
@@ -40,6 +43,7 @@ def summarise(
         bottleneck=_bottleneck(accelerator, call),
         host=work("host"),
         conversions=work("convert"),
+        roofline=roofline,
         events=None if call.events is None else tuple(call.events),
     )
 
@@ -74,17 +78,24 @@ def _bottleneck(accelerator: Accelerator, call: Activity) -> str:
     return port[1] if port[0] >= _PORT_ALLOWANCE * engine[0] else engine[1]
 
 
-def _utilisation(accelerator: Accelerator, call: Activity, useful: int | None) -> float:
+def _roofline(accelerator: Accelerator, call: Activity, useful: int | None) -> Roofline:
     runs: Counter[Form] = Counter()
+    engines = {name: "moves" for name, engine in call.engines.items() if engine.busy}
     for step, count in call.runs.items():
-        if isinstance(step, Apply) and _multiply_adds(step.form):
-            runs[step.form] += count
-    if not runs or not call.cycles:
-        return 0.0
+        if isinstance(step, Apply):
+            engines[step.form.operation.engine] = "other"
+            if _multiply_adds(step.form):
+                runs[step.form] += count
     issued = sum(count * _multiply_adds(form) for form, count in runs.items())
-    done = issued if useful is None else min(useful, issued)
-    # Only engines of two kinds that multiply side by side can pass the peak of the better.
-    return min(1.0, done / (_peak(accelerator, runs) * call.cycles))
+    rates = {name: m.bandwidth for name, m in accelerator.memories.items() if m.bandwidth}
+    return Roofline(
+        accelerator.megahertz,
+        issued if useful is None else min(useful, issued),
+        _peak(accelerator, runs) if runs else 0,
+        {name: call.read[name] + call.written[name] for name in rates},
+        rates,
+        engines | {form.operation.engine: "products" for form in runs},
+    )
 
 
 def _peak(accelerator: Accelerator, used: Collection[Form]) -> float:
