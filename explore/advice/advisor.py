@@ -1,0 +1,32 @@
+"""The advisor's entry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from explore.advice.findings import Advice
+from explore.advice.measured import advise_on_kernels
+from explore.advice.peaks import Meter
+from explore.advice.simulated import advise_on_stream
+from lift.ir.types import flatten
+from lift.targets import Target
+from lift.targets.kernels import KernelTarget
+from lift.template import Instance
+
+
+def advise(
+    instance: Instance,
+    target: Target[Any],
+    strategy: object = None,
+    exact: bool = False,
+    again: bool = False,
+    note: Callable[[str], None] = lambda text: None,
+) -> Advice:
+    """Compile a program, and run it on its arguments. `again` measures the peaks anew."""
+    build = instance.build(target, strategy, exact, True)
+    if not isinstance(target, KernelTarget):
+        return advise_on_stream(target, build)
+    inputs = flatten(tuple(instance.arguments.values.values()))
+    is_default = strategy in (None, "default")
+    return advise_on_kernels(target, build, inputs, Meter(target, note, again), is_default)

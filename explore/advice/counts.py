@@ -1,0 +1,223 @@
+"""What one launch of a kernel does, counted from its loop IR."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from explore.advice import operations
+from explore.advice.domains import Domain, Integers
+from lift.codegen import loops as ir
+from lift.codegen.module import Kernel, Module
+from lift.codegen.traffic import traffic_of
+from lift.ir.machine import Machine
+from lift.ir.scalars import Values
+from lift.ir.sizes import Size, size
+from lift.ir.types import FLOAT32, FLOAT64, Scalar
+
+_OVERLAPPED_ROUNDS = 16
+"""A processor runs ahead into the next loop, which hides about this much of each chain."""
+_FAR_BYTES = 256
+"""A loop that steps this far through an array gets one element from each cache line."""
+
+
+@dataclass(frozen=True)
+class Counts:
+    operations: float
+    """On data, with one for each lane. A multiply-add is two; index arithmetic is none."""
+    scalar: Scalar
+    """`Float64` if most of them are in that, and otherwise `Float32`."""
+    slots: float
+    """The multiply-adds that could have been done in their place."""
+    lanes: float
+    """Of the average operation; or, if there is none, of the average store."""
+    bytes: float
+    """The least that it must move: each element that it reads once, and each that it writes."""
+    working_set: float
+    """The same, with an element that is both read and written counted once."""
+    accesses: float
+    """Loads and stores, of a scalar or a vector each."""
+    tasks: int
+    """What could run at once: a CPU's tasks, or a GPU's work-items."""
+    groups: int | None
+    """On a GPU, its work-groups."""
+    chain: float
+    """The additions of one task that each wait for the one before, or as many as take as long."""
+    strided: tuple[str, ...]
+    """The arrays whose neighbouring elements it often fetches for nothing."""
+    has_open_loops: bool
+    """Whether it has loops whose lengths depend on data. Each is counted as running once."""
+    has_guesses: bool
+    """Whether it has branches on data. Each side is counted as taken half of the time."""
+
+
+def count_kernels(
+    module: Module,
+    machine: Machine,
+    exact: bool = False,
+    inputs: Mapping[ir.Buffer, Values] | None = None,
+) -> list[Counts]:
+    """With the contents of the inputs, a loop whose length is among them has a known length."""
+    integers = Integers(tuple(s for kernel in module.kernels for s in kernel.code), inputs or {})
+    return [_count(module, each, machine, _Tally(each, integers, exact)) for each in module.kernels]
+
+
+def _count(module: Module, kernel: Kernel, machine: Machine, tally: _Tally) -> Counts:
+    tally.block(kernel.code, Domain(tally.integers), 1)
+    sides = {
+        (buffer, writes): min(buffer.count, _elements(accesses, kernel, tally.integers))
+        for (buffer, writes), accesses in tally.touched.items()
+    }
+    held: dict[ir.Buffer, float] = defaultdict(float)
+    for (buffer, _), elements in sides.items():
+        held[buffer] = max(held[buffer], elements)
+    totals, loop = tally.totals, kernel.piece.loop
+    tasks = int(loop.symbol.extent or 0) if isinstance(loop, ir.For) else kernel.workers
+    strided = _uncoalesced(module, kernel, machine) if machine.gpu else tally.strided
+    lanes, among = ("slots", "issued") if totals["issued"] else ("stored", "stores")
+    return Counts(
+        operations=totals["operations"],
+        scalar=FLOAT64 if 2 * totals["wide"] > totals["operations"] else FLOAT32,
+        slots=totals["slots"],
+        lanes=totals[lanes] / totals[among] if totals[among] else 1,
+        bytes=sum(n * buffer.scalar.bits / 8 for (buffer, _), n in sides.items()),
+        working_set=sum(n * buffer.scalar.bits / 8 for buffer, n in held.items()),
+        accesses=totals["accesses"],
+        tasks=max(1, tasks),
+        groups=math.prod(kernel.groups) if machine.gpu else None,
+        chain=totals["chain"],
+        strided=tuple(
+            buffer.name
+            for buffer, times in strided.items()
+            if buffer.bytes > machine.l1_bytes and 10 * times >= totals["accesses"]
+        ),
+        has_open_loops=totals["open"] > 0,
+        has_guesses=totals["guessed"] > 0,
+    )
+
+
+@dataclass(frozen=True)
+class _Access:
+    offset: Size
+    lanes: int
+    times: float
+
+
+class _Tally:
+    def __init__(self, kernel: Kernel, integers: Integers, exact: bool) -> None:
+        self.integers, self._fuses = integers, not exact
+        self._shared = set(kernel.buffers) - kernel.scratch
+        self.totals: dict[str, float] = defaultdict(float)
+        self.touched: dict[tuple[ir.Buffer, bool], list[_Access]] = defaultdict(list)
+        """By buffer, and by whether they write it."""
+        self.strided: dict[ir.Buffer, float] = defaultdict(float)
+
+    def block(self, statements: ir.Block, domain: Domain, tasks: int) -> None:
+        """`tasks` is how many share the points of the domain."""
+        if not statements or not (times := domain.count()):
+            return
+        self.totals["open"] += domain.has_open_loop
+        for statement in statements:
+            self._inner(statement, domain, tasks)
+        for node in operations.distinct(statements):
+            if not isinstance(node, ir.Op):
+                self._access(node, domain, times)
+            elif self._is_on_data(node):
+                self._operation(node, domain, times)
+
+    def _inner(self, statement: ir.Statement, domain: Domain, tasks: int) -> None:
+        match statement:
+            case ir.For(index, stop, body, parallel):
+                inner = domain.loop(index, stop)
+                self.block(body, inner, tasks * int(index.extent or 0) if parallel else tasks)
+                if not parallel and (delay := operations.carried_delay(body, index)):
+                    hidden = 0 if inner.has_open_loop else _OVERLAPPED_ROUNDS * domain.count()
+                    self.totals["chain"] += delay * max(0, inner.count() - hidden) / tasks
+            case ir.Grid(_, axes, body):
+                for axis in reversed(axes):
+                    domain = domain.loop(axis, ir.Index(axis.extent or size(0)))
+                self.block(body, domain, tasks * math.prod(statement.extents))
+            case ir.While(prepare, _, body):
+                self.block(prepare + body, replace(domain, has_open_loop=True), tasks)
+                delay = operations.carried_delay(prepare + body)
+                self.totals["chain"] += delay * domain.count() / tasks
+            case ir.If(test, then, otherwise):
+                guess = 0.5 if otherwise else float(not _is_rare(statement))
+                self.block(then, domain.where(test, True, guess), tasks)
+                self.block(otherwise, domain.where(test, False, guess), tasks)
+
+    def _is_on_data(self, operation: ir.Op) -> bool:
+        if not operations.is_arithmetic(operation):
+            return False
+        on_indices = any(isinstance(arg, ir.Index) for arg in operation.args)
+        parts = ir.contents([operation])
+        has_data = any(isinstance(part, ir.Load | ir.Variable) for part in parts)
+        return operation.args[-1].type.is_float or (has_data and not on_indices)
+
+    def _operation(self, operation: ir.Op, domain: Domain, times: float) -> None:
+        operands = map(self.integers.definition, operation.args)
+        is_free = self._fuses and operations.absorbs_product(operation, operands)
+        issued = 0 if is_free else times * operations.slots(operation)
+        self.totals["operations"] += times * operation.lanes
+        self.totals["wide"] += times * operation.lanes * (operation.args[-1].type == FLOAT64)
+        self.totals["issued"] += issued
+        self.totals["slots"] += issued * operation.lanes
+        self.totals["guessed"] += domain.share < 1
+
+    def _access(self, node: ir.Load | ir.Store, domain: Domain, times: float) -> None:
+        lanes = node.lanes if isinstance(node, ir.Load) else node.value.lanes
+        writes = isinstance(node, ir.Store)
+        self.totals["accesses"] += times
+        self.totals["stores"] += times * writes
+        self.totals["stored"] += times * writes * lanes
+        if isinstance(node, ir.Store) and node.combine:
+            self._operation(ir.Op(node.combine, (node.value,), node.value.type), domain, times)
+        if node.buffer in self._shared:
+            self.touched[node.buffer, writes].append(_Access(node.offset, lanes, times))
+            step = self._step(node.offset, domain) * node.buffer.scalar.bits // 8
+            self.strided[node.buffer] += times * (lanes == 1 and step >= _FAR_BYTES)
+
+    def _step(self, offset: Size, domain: Domain) -> int:
+        """How far an offset moves in a round of the innermost loop."""
+        if not domain.loops or self.integers.indices(offset) is None:
+            return 0
+        start = dict.fromkeys(domain.loops, 0)
+        first, second = (self.integers.at(offset, start | {domain.loops[-1]: k}) for k in (0, 1))
+        return abs(int(second - first))
+
+
+def _is_rare(branch: ir.If) -> bool:
+    """Whether it serves the lanes that fail a check, or that a polynomial doesn't cover."""
+    is_for_some_lanes = isinstance(branch.test, ir.Op) and branch.test.name == "any"
+    return is_for_some_lanes and any(
+        isinstance(node, ir.Check) or (isinstance(node, ir.Op) and node.name in ("Sin", "Cos"))
+        for node in ir.contents(branch.then)
+    )
+
+
+def _elements(accesses: Iterable[_Access], kernel: Kernel, integers: Integers) -> float:
+    """No more than the accesses' ranges cover, nor than their loops give different offsets."""
+    fixed = {s.symbol: size(0) for s in kernel.code if isinstance(s, ir.DefineIndex)}
+    spans, different = [], 0.0
+    for access in accesses:
+        offset = access.offset.substitute(fixed)
+        indices = integers.indices(offset)
+        points = math.inf if indices is None else math.prod(i.interval[1] + 1 for i in indices)
+        different += access.lanes * min(access.times, points)
+        spans.append((offset.interval[0], offset.interval[1] + access.lanes))
+    covered, reached = 0.0, -math.inf
+    for start, stop in sorted(spans):
+        covered += max(0, stop - max(start, reached))
+        reached = max(reached, stop)
+    return min(covered, different)
+
+
+def _uncoalesced(module: Module, kernel: Kernel, machine: Machine) -> dict[ir.Buffer, float]:
+    assert machine.gpu is not None
+    times: dict[ir.Buffer, float] = defaultdict(float)
+    for access in traffic_of(replace(module, kernels=(kernel,)), machine.gpu).in_global:
+        if access.offsets is not None and not access.is_coalesced:
+            times[access.buffer] += access.count
+    return times

@@ -1,0 +1,162 @@
+"""Advice for a target that runs kernels: count them, time them, and judge them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from explore.advice import stopwatch
+from explore.advice.counts import Counts, count_kernels
+from explore.advice.findings import WORTH_A_WORD, Advice, Finding
+from explore.advice.peaks import Meter
+from explore.advice.remedies import Complaint, Remedy, inexact_remedies, prescribe
+from explore.advice.roofs import Peaks
+from explore.advice.verdicts import Verdict, judge
+from lift.codegen.origins import stages_by_kernel
+from lift.ir.scalars import Values
+from lift.runtime.timing import KernelTime
+from lift.targets.kernels import KernelCode, KernelTarget
+from lift.template import Build
+
+_ABOVE_ROOF = 1.05
+_LEAST_GAIN, _GAIN_ON_DEFAULT = 0.8, 1.1
+"""Rewrites are advised unless they turn out to be slower, beyond what noise explains. Those that
+the default strategy chose against must turn out to be quicker."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    stages: tuple[str, ...]
+    counts: Counts
+    launches: int
+    seconds: float
+    """Of all the launches."""
+
+    def verdict(self, peaks: Peaks) -> Verdict:
+        return judge(self.counts, self.seconds / self.launches, peaks)
+
+
+def advise_on_kernels(
+    target: KernelTarget, build: Build, inputs: Sequence[Values], meter: Meter, is_default: bool
+) -> Advice:
+    derivation, peaks = build.derivation, meter.peaks()
+    result = derivation.function.body.type
+    calls = [stopwatch.caller(build.built, result, inputs)]
+    observations = observe(target, build, inputs, stopwatch.kernel_times(calls[0]))
+    if any(each.verdict(peaks).of_roof > _ABOVE_ROOF for each in observations):
+        peaks = meter.beaten(peaks)
+    verdicts = [each.verdict(peaks) for each in observations]
+
+    notable = _notable(observations, verdicts)
+    complaints = [Complaint(s, v.faults) for s, v in notable if v.bottleneck != "launch"]
+    improved, remedies = prescribe(derivation, complaints, target.code_for)
+    if remedies:
+        calls.append(stopwatch.caller(target.build(target.code_for(improved), {}), result, inputs))
+    seconds, *trial = stopwatch.call_times(*calls)
+    if trial and seconds / trial[0] < (_GAIN_ON_DEFAULT if is_default else _LEAST_GAIN):
+        rules = ", ".join(dict.fromkeys(step.rule for each in remedies for step in each.steps))
+        meter.note(f"tried, with no gain: {rules}")
+        improved, remedies, trial = derivation, [], []
+    if derivation.exact:
+        remedies += inexact_remedies(derivation, complaints, target.code_for)
+    remedies += _other_remedies(target, peaks, [v for _, v in notable], is_default)
+    return Advice(
+        derivation.function.name,
+        target.name,
+        peaks.device,
+        peaks.arithmetic,
+        {level.name: level.bandwidth for level in peaks.levels},
+        peaks.parallel_launch,
+        seconds,
+        tuple(map(_finding, _names(observations), observations, verdicts)),
+        tuple(remedies),
+        improved,
+        trial[0] if trial else None,
+    )
+
+
+def observe(
+    target: KernelTarget, build: Build, inputs: Sequence[Values], times: Sequence[KernelTime]
+) -> list[Observation]:
+    """The kernels that were launched."""
+    assert isinstance(build.code, KernelCode)
+    module, exact = build.code.main.module, build.derivation.exact
+    contents = dict(zip(module.inputs, inputs, strict=True))
+    counted = count_kernels(module, target.machine, exact, contents)
+    return [
+        Observation(stages, counts, each.launches, each.seconds)
+        for each, stages, counts in zip(times, stages_by_kernel(module), counted, strict=True)
+        if each.launches
+    ]
+
+
+def _notable(
+    observations: Sequence[Observation], verdicts: Sequence[Verdict]
+) -> list[tuple[tuple[str, ...], Verdict]]:
+    """The slowest kernels, until those that are left hardly matter together."""
+    pairs = sorted(zip(observations, verdicts, strict=True), key=lambda pair: -pair[0].seconds)
+    left = total = sum(each.seconds for each in observations)
+    notable = []
+    for each, verdict in pairs:
+        if left >= WORTH_A_WORD * total:
+            notable.append((each.stages, verdict))
+        left -= each.seconds
+    return notable
+
+
+def _other_remedies(
+    target: KernelTarget, peaks: Peaks, verdicts: Sequence[Verdict], is_default: bool
+) -> list[Remedy]:
+    """`verdicts` begins with that of the slowest kernel."""
+    aims = []
+    if verdicts and verdicts[0].bottleneck == "launch":
+        cheaper = ", or use --target c, whose launches cost less" * (
+            target.name != "c" and peaks.vector_bytes is not None
+        )
+        aims.append(f"give each call more data{cheaper}")
+    if target.machine.gpu and peaks.vector_bytes:
+        aims.append("use --target opencl: this device is a CPU, and the mapping is a GPU's")
+    if any(not v.is_at_roof and v.bottleneck != "launch" for v in verdicts):
+        aims += ["compare with --strategy default, which also tiles for the caches"] * (
+            not is_default
+        )
+        aims.append("run `lift tune`, which searches tile sizes, loop orders and what to fuse")
+    return [Remedy(aim) for aim in aims]
+
+
+def _names(observations: Sequence[Observation]) -> Iterator[str]:
+    """By their stages, and numbered where several have the same."""
+    names = [_listed(each.stages) for each in observations]
+    totals, seen = Counter(names), Counter[str]()
+    for name in names:
+        seen[name] += 1
+        yield name if totals[name] == 1 else f"{name} #{seen[name]}"
+
+
+def _listed(stages: Sequence[str]) -> str:
+    shown = stages if len(stages) <= 3 else [stages[0], "...", stages[-1]]
+    return ", ".join(shown) or "control"
+
+
+def _finding(name: str, observation: Observation, verdict: Verdict) -> Finding:
+    counts, launches, evidence = observation.counts, observation.launches, [*verdict.evidence]
+    if counts.has_open_loops:
+        evidence.append("it has loops whose lengths depend on data, each counted as one round")
+    if counts.has_guesses:
+        evidence.append("it has branches on data, each side counted as taken half of the time")
+    if verdict.of_roof > _ABOVE_ROOF:
+        evidence.append("it beats the roof: the C compiler saves it work, or a cache serves it")
+    return Finding(
+        name,
+        launches,
+        observation.seconds,
+        launches * counts.operations,
+        launches * counts.bytes,
+        verdict.level.name,
+        counts.scalar.name,
+        verdict.of_roof,
+        verdict.bottleneck,
+        tuple(evidence),
+        counts.has_open_loops,
+    )

@@ -1,0 +1,78 @@
+"""`lift advise`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from lift.cli import files, options
+from lift.cli.console import note, print_json
+from lift.cli.data import instance_to_run
+from lift.cli.loading import load_strategy, load_template
+from lift.cli.request import Request
+from lift.cli.run import interruptible
+from lift.rewrites.plans import write_plan
+from lift.targets import find_target
+
+
+def advise(
+    file: options.File,
+    values: options.Values = None,
+    plot: Annotated[
+        Path | None,
+        Option("--plot", "-o", metavar="FILE", help="Draw the roofline: a .png, .svg or .pdf."),
+    ] = None,
+    save_plan: Annotated[
+        Path | None,
+        Option("--save-plan", metavar="FILE", help="Save a plan that has the advised rewrites."),
+    ] = None,
+    remeasure: Annotated[
+        bool, Option("--remeasure", help="Measure the device's peaks again.")
+    ] = False,
+    archives: options.Archives = None,
+    sizes: options.Sizes = None,
+    shapes: options.Shapes = None,
+    random: options.UnusedRandom = False,
+    seed: Annotated[int, Option("--seed", metavar="N", min=0, help="For missing inputs.")] = 0,
+    entry: options.Entry = None,
+    rules: options.RuleFiles = None,
+    strategy: options.Strategy = None,
+    plan: options.Plan = None,
+    target: options.Target = None,
+    device: options.Device = None,
+    profile: options.Profile = None,
+    exact: options.Exact = False,
+    json: options.Json = False,
+) -> None:
+    """Place each kernel on the device's roofline, and name its bottleneck and rewrites to try.
+
+    Inputs that have no data are random.
+    """
+    from explore import plots
+    from explore.advice import advisor, picture
+    from lift.cli import advice_report
+
+    request = Request.parse(values, archives, sizes, shapes)
+    chosen = load_strategy(strategy, plan)
+    if plot is not None:
+        files.check_writable(plot, plots.SUFFIXES)
+        # If matplotlib is missing, this says so before the work.
+        plots.new_figure()
+    if save_plan is not None:
+        files.check_writable(save_plan, None)
+    instance = instance_to_run(load_template(file, entry, rules), request, seed)
+    found = find_target(target, device, profile)
+    with interruptible():
+        advice = advisor.advise(instance, found, chosen, exact, remeasure, note)
+    if plot is not None:
+        files.write_bytes(plot, plots.rendered(picture.roofline(advice), plot))
+        note(f"wrote {plot}")
+    if save_plan is not None:
+        files.write_text(save_plan, write_plan(advice.improved.steps))
+        note(f"wrote {save_plan}")
+    if json:
+        print_json(advice_report.as_json(advice))
+    else:
+        print(advice_report.as_text(advice))

@@ -1,0 +1,64 @@
+"""Peaks that no test has to measure, and programs that are counted without being built."""
+
+from dataclasses import replace
+
+import numpy as np
+from backends import AVX2, EXAMPLES
+
+import lift
+from explore.advice.counts import count_kernels
+from explore.advice.roofs import Level, Peaks
+from lift.codegen.module import build_module
+from lift.ir.profiles import PROFILES
+from lift.ir.types import flatten
+from lift.rewrites.default import default
+from lift.rewrites.derivation import Derivation
+
+GPU = PROFILES["desktop"]
+CPU_PEAKS = Peaks(
+    device="a pretend CPU",
+    cores=2,
+    vector_bytes=32,
+    arithmetic={"Float32": 200e9, "Float64": 100e9},
+    levels=(Level("L2", 1 << 20, 200e9), Level("memory", None, 20e9)),
+    core_bandwidth=12e9,
+    addition=1e-9,
+    launch=10e-6,
+    parallel_launch=20e-6,
+)
+GPU_PEAKS = replace(
+    CPU_PEAKS,
+    cores=GPU.cores,
+    vector_bytes=None,
+    arithmetic={"Float32": 20e12},
+    levels=(Level("L2", GPU.l2_bytes, 2e12), Level("memory", None, 500e9)),
+    core_bandwidth=500e9 / GPU.cores,
+)
+
+
+def shaped(*shape, dtype=np.float32):
+    return np.broadcast_to(np.ones((), dtype), shape)
+
+
+def derived(source, *inputs, scheduled=True, machine=AVX2, exact=False, entry=None):
+    """`source` is an example's name, or text."""
+    is_name = source.isidentifier()
+    program = lift.load(EXAMPLES / f"{source}.lift") if is_name else lift.parse(source, entry)
+    template = program._template
+    instance = template.instance(template.arguments(dict(zip(program.inputs, inputs, strict=True))))
+    start = Derivation(instance.function, instance.rules, machine, exact)
+    return default()(start) if scheduled else start
+
+
+def counts_of(derivation, *inputs):
+    module = build_module(derivation.function, derivation.machine)
+    contents = dict(zip(module.inputs, map(np.asarray, flatten(inputs)), strict=False))
+    return count_kernels(module, derivation.machine, derivation.exact, contents)
+
+
+def counted(source, *inputs, **options):
+    return counts_of(derived(source, *inputs, **options), *inputs)
+
+
+def busiest(counts):
+    return max(counts, key=lambda each: (each.operations, each.bytes))
