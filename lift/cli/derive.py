@@ -20,7 +20,7 @@ from lift.ir.outline import outline
 from lift.ir.terms import Function
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.plans import write_plan
-from lift.targets import Target, find_target
+from lift.targets import Code, Target, find_target
 
 _PAGE_SUFFIXES = (".html", ".htm")
 
@@ -112,7 +112,7 @@ def _write_page(
     source: Source,
     start: Function,
     derivation: Derivation,
-    target: Target[Any],
+    target: Target[Code],
     host: bool,
 ) -> str:
     """Give the generated code. If there is none, the page still has the steps, which show why."""

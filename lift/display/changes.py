@@ -30,13 +30,20 @@ def text_change(before: str, after: str) -> list[str]:
 
 def loop_change(before: dict[str, list[str]], after: dict[str, list[str]]) -> list[str]:
     """The outlines of the stages that changed."""
-    lines = []
+    return [line for line, _ in marked_loops(before, after)]
+
+
+def marked_loops(
+    before: dict[str, list[str]], after: dict[str, list[str]]
+) -> Iterator[tuple[str, bool]]:
+    """The lines of `loop_change`, each with whether it is new or has moved."""
     for name, new in after.items():
         old = before.get(name, [])
         if new != old:
             changed = {k for _, come in differences(old, new) for k in come}
-            lines += _around(new, changed) if changed and len(new) > _LONGEST_WHOLE else new
-    return lines
+            is_cut = changed and len(new) > _LONGEST_WHOLE
+            for k, line in _around(new, changed) if is_cut else enumerate(new):
+                yield line, k in changed
 
 
 def differences(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[range, range]]:
@@ -47,7 +54,7 @@ def differences(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[range,
             yield range(a_start, a_stop), range(b_start, b_stop)
 
 
-def _around(lines: Sequence[str], changed: set[int]) -> list[str]:
+def _around(lines: Sequence[str], changed: set[int]) -> list[tuple[int, str]]:
     """The changed lines, and the loops that hold them."""
     depths = [(len(line) - len(line.lstrip())) // len(INDENT) for line in lines]
     kept, inner = set(), 0
@@ -56,7 +63,7 @@ def _around(lines: Sequence[str], changed: set[int]) -> list[str]:
             kept.add(k)
             inner = depths[k]
     return [
-        line if k in kept else f"{INDENT * depths[k]}{GAP}"
+        (k, line if k in kept else f"{INDENT * depths[k]}{GAP}")
         for k, line in enumerate(lines)
         if k in kept or k - 1 in kept or k == 0
     ]

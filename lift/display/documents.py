@@ -21,6 +21,8 @@ from lift.rewrites.rule import Rule, spell
 _MOST_LINES = 3000
 """The steps share these for their changes, and as many for their loops."""
 _FEWEST_EACH, _MOST_EACH = 6, 80
+_CARD_CODE_LINES = 500
+"""A notebook saves all that it shows."""
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -31,7 +33,10 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals.update(stylesheet=markup.stylesheet, outline=outline)
 _TEMPLATES.filters.update(
-    program=markup.program_html, loops=markup.loops_html, generated=markup.generated_html
+    program=markup.program_html,
+    loops=markup.loops_html,
+    generated=markup.generated_html,
+    prose=markup.prose_html,
 )
 
 
@@ -56,9 +61,17 @@ class _ShownRun:
     steps: Sequence[_ShownStep]
 
     @property
-    def tally(self) -> str:
+    def summary(self) -> str:
+        """Its rules, and the stages that they work on."""
         counts = Counter(step.rewrite.rule for step in self.steps)
-        return ", ".join(f"{rule} ×{n}" if n > 1 else rule for rule, n in counts.items())
+        rules = ", ".join(f"{rule} ×{n}" if n > 1 else rule for rule, n in counts.items())
+        match self.run.stages:
+            case ():
+                return rules
+            case (stage,):
+                return f"{rules} · stage {stage}"
+            case stages:
+                return f"{rules} · {len(stages)} stages"
 
 
 def page(
@@ -90,9 +103,10 @@ def program_card(text: str, function: Function | None) -> str:
 
 def compiled_card(title: str, derivation: Derivation, code: str, is_stream: bool) -> str:
     ideas = runs_of(derivation.steps, derivation.rules)
-    return _card(
-        "compiled", title=title, derivation=derivation, ideas=ideas, code=code, is_stream=is_stream
-    )
+    lines = code.splitlines(keepends=True)
+    facts = {"title": title, "derivation": derivation, "ideas": ideas, "is_stream": is_stream}
+    shown = "".join(lines[:_CARD_CODE_LINES])
+    return _card("compiled", **facts, code=shown, lines=len(lines), is_cut=shown != code)
 
 
 def steps_card(steps: Mapping[int, Rewrite], rules: Mapping[str, Rule]) -> str:

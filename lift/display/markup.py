@@ -1,10 +1,11 @@
 """Code as HTML, with what a rewrite changed marked.
 
-Each function gives the contents of a `<pre>`. `stylesheet` colours them inside `class="lift"`.
+Code comes as the contents of a `<pre>`, which `stylesheet` colours inside `class="lift"`.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cache, lru_cache
@@ -16,7 +17,7 @@ from pygments import token
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 
-from lift.display.changes import GAP, LONGEST_GAP, differences, loop_change
+from lift.display.changes import GAP, LONGEST_GAP, differences, marked_loops
 from lift.display.lexer import LiftLexer, OutlineLexer
 
 _CLASSES = {
@@ -60,9 +61,17 @@ def program_html(text: str, before: str | None = None) -> Markup:
 def change_html(before: str, after: str, limit: int | None = None) -> Markup:
     """Only the lines that went and came, with their changed words in `<del>` and `<ins>`."""
     old, new = _lines(before), _lines(after)
+    changes = list(differences(old, new))
+    if not changes:
+        return Markup()
+    # What lies deep in a nest moves to the left, so that its lines don't wrap.
+    in_view = [old[k] for gone, _ in changes for k in gone]
+    in_view += new[changes[0][1].start : changes[-1][1].stop]
+    margin = min(len(line) - len(line.lstrip()) for line in in_view)
+    old, new = ([line[margin:] for line in side] for side in (old, new))
     rows: list[Markup] = []
     shown = 0
-    for gone, come in differences(old, new):
+    for gone, come in changes:
         between = new[shown : come.start] if rows else []
         between = between if len(between) <= LONGEST_GAP else [GAP]
         rows += [_row("same", _spans(_words(line, _LIFT))) for line in between]
@@ -81,11 +90,11 @@ def loops_html(
     limit: int | None = None,
 ) -> Markup:
     """An `outline`; or, given the one `before`, its stages that changed, with new lines marked."""
-    lines = loop_change(before, after) if before else list(chain(*after.values()))
-    known = {line.strip() for stage in (before or after).values() for line in stage} | {GAP}
+    if before is None:
+        return _joined(_spans(_words(line, _OUTLINE)) for line in chain(*after.values()))
     rows = [
-        _row("same" if line.strip() in known else "came", _spans(_words(line, _OUTLINE)))
-        for line in lines
+        _row("came" if is_new else "same", _spans(_words(line, _OUTLINE)))
+        for line, is_new in marked_loops(before, after)
     ]
     return Markup().join(_cut(rows, limit))
 
@@ -97,6 +106,11 @@ def generated_html(source: str, is_stream: bool) -> Markup:
     if is_stream:
         return _joined(_spans(_words(line, _OUTLINE)) for line in _lines(source))
     return _spans(_lexed(source.rstrip("\n"), get_lexer_by_name("cuda")))
+
+
+def prose_html(text: str) -> Markup:
+    """A rule's summary, in which code may stand between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _lines(text: str) -> list[str]:
