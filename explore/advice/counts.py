@@ -14,7 +14,7 @@ from lift.codegen.module import Kernel, Module
 from lift.codegen.traffic import traffic_of
 from lift.ir.machine import Machine
 from lift.ir.scalars import Values
-from lift.ir.sizes import Size, size
+from lift.ir.sizes import Size, Symbol, size
 from lift.ir.types import FLOAT32, FLOAT64, Scalar
 
 _OVERLAPPED_ROUNDS = 16
@@ -66,8 +66,10 @@ def count_kernels(
 
 def _count(module: Module, kernel: Kernel, machine: Machine, tally: _Tally) -> Counts:
     tally.block(kernel.code, Domain(tally.integers), 1)
+    # An index that is set outside all loops picks one part of an array for the whole launch.
+    fixed = {s.symbol: size(0) for s in kernel.piece.body if isinstance(s, ir.DefineIndex)}
     sides = {
-        (buffer, writes): min(buffer.count, _elements(accesses, kernel, tally.integers))
+        (buffer, writes): min(buffer.count, _elements(accesses, fixed, tally.integers))
         for (buffer, writes), accesses in tally.touched.items()
     }
     held: dict[ir.Buffer, float] = defaultdict(float)
@@ -197,9 +199,10 @@ def _is_rare(branch: ir.If) -> bool:
     )
 
 
-def _elements(accesses: Iterable[_Access], kernel: Kernel, integers: Integers) -> float:
+def _elements(
+    accesses: Iterable[_Access], fixed: Mapping[Symbol, Size], integers: Integers
+) -> float:
     """No more than the accesses' ranges cover, nor than their loops give different offsets."""
-    fixed = {s.symbol: size(0) for s in kernel.code if isinstance(s, ir.DefineIndex)}
     spans, different = [], 0.0
     for access in accesses:
         offset = access.offset.substitute(fixed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from explore.advice import stopwatch
@@ -14,6 +15,7 @@ from explore.advice.remedies import Complaint, Remedy, inexact_remedies, prescri
 from explore.advice.roofs import Peaks
 from explore.advice.verdicts import Verdict, judge
 from lift.codegen.origins import stages_by_kernel
+from lift.ir.errors import DeviceError
 from lift.ir.scalars import Values
 from lift.runtime.timing import KernelTime
 from lift.targets.kernels import KernelCode, KernelTarget
@@ -51,10 +53,14 @@ def advise_on_kernels(
     notable = _notable(observations, verdicts)
     complaints = [Complaint(s, v.faults) for s, v in notable if v.bottleneck != "launch"]
     improved, remedies = prescribe(derivation, complaints, target.code_for)
-    if remedies:
-        calls.append(stopwatch.caller(target.build(target.code_for(improved), {}), result, inputs))
+    # The device may have no room for what the rewrites need.
+    with suppress(DeviceError):
+        if remedies:
+            built = target.build(target.code_for(improved), {})
+            calls.append(stopwatch.caller(built, result, inputs))
     seconds, *trial = stopwatch.call_times(*calls)
-    if trial and seconds / trial[0] < (_GAIN_ON_DEFAULT if is_default else _LEAST_GAIN):
+    gain = seconds / trial[0] if trial else 0
+    if remedies and gain < (_GAIN_ON_DEFAULT if is_default else _LEAST_GAIN):
         rules = ", ".join(dict.fromkeys(step.rule for each in remedies for step in each.steps))
         meter.note(f"tried, with no gain: {rules}")
         improved, remedies, trial = derivation, [], []

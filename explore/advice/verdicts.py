@@ -34,6 +34,8 @@ _MENTIONED = 0.1
 """Beside the highest floor, those that are at least this part of it are evidence too."""
 _REFUTED = 1.5
 """A floor this far above the time is wrong: the C compiler has vectorised a loop, say."""
+_HIDING = 6
+"""So many instructions beside each addition of a chain hide its delay."""
 _GPU_BUSY_ITEMS, _GPU_RESIDENT_ITEMS = 256, 2048
 """The work-items that keep a compute unit busy, and the most that it holds."""
 _CPU_ACCESS_SLOTS, _GPU_ACCESS_SLOTS = 2 / 3, 4
@@ -129,7 +131,9 @@ def _floors(counts: Counts, peaks: Peaks, level: Level, roof: _Floor) -> Iterato
 
     at_once = peaks.cores * (1 if peaks.vector_bytes else _GPU_RESIDENT_ITEMS)
     chain = counts.chain * math.ceil(counts.tasks / at_once)
-    if _FULL * chain * peaks.addition > max(issue / (cores * lanes), roof.seconds):
+    # This compares counts, not peaks, so that a busy machine can't hide a chain.
+    others = counts.slots / counts.lanes / counts.tasks
+    if _HIDING * counts.chain > others and chain * peaks.addition > roof.seconds:
         wait = f"each of which waits {quantity(peaks.addition, 's')} for the one before"
         text = f"a chain of {quantity(chain)} additions or the like, {wait}"
         yield _Floor("chain", chain * peaks.addition, text, ("chain",))

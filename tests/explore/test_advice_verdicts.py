@@ -1,5 +1,7 @@
 """Each verdict, on real kernels with given times and peaks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from example_inputs import inputs_of
@@ -43,6 +45,12 @@ def test_a_plain_product_is_a_chain_on_one_core_with_no_vectors():
     assert {"chain", "cores", "lanes"} <= found.faults
     assert "additions" in found.evidence[0]
     assert found.evidence[1].startswith("one core of 2 and no vectors")
+
+
+def test_peaks_from_a_busy_machine_do_not_hide_the_chain():
+    busy = replace(CPU_PEAKS, arithmetic={"Float32": 50e9})
+    assert "chain" in verdict(0.2, "gemm", *MATRICES, scheduled=False, peaks=busy).faults
+    assert "chain" not in verdict(0.2, "gemm", *MATRICES, peaks=busy).faults
 
 
 def test_plain_arithmetic_has_too_little_parallelism():
