@@ -33,10 +33,15 @@ def instance_to_inspect(template: Template, request: Request, assume: bool = Fal
 
 
 def instance_to_run(
-    template: Template, request: Request, seed: int | None, required: Collection[str] = ()
+    template: Template,
+    request: Request,
+    seed: int | None,
+    required: Collection[str] = (),
+    assume: bool = False,
 ) -> Instance:
     """With a seed, what has no data is random, unless it is required; without one, all is."""
-    given, missing = _gather(template, request, template.declared if seed is None else required)
+    required = template.declared if seed is None else required
+    given, missing = _gather(template, request, required, assume)
     needed = sum(map(byte_size, missing.values()))
     if needed > (memory := host_machine().memory_bytes):
         needs = f"the random inputs need {needed / 2**30:,.1f} GiB"
