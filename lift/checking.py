@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,9 +49,16 @@ class Agreement:
 
 
 def verify(
-    instance: Instance, result: Value, exact: bool, conversion: Conversion | None = None
+    instance: Instance,
+    result: Value,
+    exact: bool,
+    conversion: Conversion | None = None,
+    allowance: Callable[[], Value] | None = None,
 ) -> Agreement:
-    """Raises a `LiftError` that shows a wrong element, if there is one."""
+    """Raises a `LiftError` that shows a wrong element, if there is one.
+
+    `allowance` gives a further slack for each element of the result.
+    """
     function = conversion.function if conversion else instance.function
     inputs, picks = tuple(instance.arguments.values.values()), _sample(function.body)
 
@@ -65,10 +72,14 @@ def verify(
             slack = [np.array(conversion.tolerance * largest_magnitude(e)) for e in expected]
         else:
             slack = _rounding_slack(reference, inputs, expected)
-        actual = list(map(_excused, actual, expected, slack))
-    for part, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        if not _agree(ours, theirs):
-            raise _mismatch(ours, theirs, picks, f"part {part} of " if len(actual) > 1 else "")
+        if allowance:
+            slack = list(
+                map(np.maximum, slack, flatten(pick(allowance(), function.body.type, picks)))
+            )
+        actual = list(map(excused, actual, expected, slack))
+    if found := mismatch(actual, expected, "the interpreter", picks):
+        hint = "Suspect your own rules first. If rounding decides a comparison, try --exact."
+        raise LiftError(f"mismatch: {found}", hint=hint)
     counts = sum(array.size for array in expected), sum(map(np.size, flatten(result)))
     if conversion is None:
         return Agreement(*counts, difference(tuple(actual), tuple(expected)))
@@ -143,7 +154,7 @@ def _rounding_slack(
     slack = [np.zeros(centre.shape) for centre in centres]
     for trial in range(_TRIALS):
         try:
-            far, near = (reference(_nudged(inputs, trial, k)) for k in (_NUDGE, _NUDGE / _SMALLER))
+            far, near = (reference(nudged(inputs, trial, k)) for k in (_NUDGE, _NUDGE / _SMALLER))
         except LiftError:
             # The nudge has moved a computed index out of range.
             continue
@@ -157,7 +168,8 @@ def _finite(array: NDArray[Any]) -> NDArray[Any]:
     return np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
 
 
-def _nudged(inputs: tuple[Value, ...], seed: int, amount: float) -> Value:
+def nudged(inputs: tuple[Value, ...], seed: int, amount: float) -> Value:
+    """Each float is moved at random, by about `amount` times the tolerance of its type."""
     generator = np.random.default_rng(seed)
 
     def nudge(array: NDArray[Any]) -> Any:
@@ -172,28 +184,36 @@ def _nudged(inputs: tuple[Value, ...], seed: int, amount: float) -> Value:
     return map_leaves(nudge, inputs)
 
 
-def _excused(actual: NDArray[Any], expected: NDArray[Any], slack: NDArray[Any]) -> NDArray[Any]:
-    """`actual`, with the expected value in place of each float that is within its slack."""
+def excused(actual: NDArray[Any], expected: NDArray[Any], slack: NDArray[Any]) -> NDArray[Any]:
+    """`actual`, with the expected value in place of each element that is within its slack.
+
+    Only an infinite slack excuses what isn't a finite float.
+    """
     if not tolerance(expected.dtype):
-        return actual
+        return np.where(np.isinf(slack), expected, actual)
     with np.errstate(all="ignore"):
         error = np.abs(actual.astype(np.float64) - expected.astype(np.float64))
-    return np.where(error <= slack, expected, actual)
+    return np.where((error <= slack) | np.isinf(slack), expected, actual)
 
 
-def _mismatch(actual: NDArray[Any], expected: NDArray[Any], picks: Picks, part: str) -> LiftError:
-    if tolerance(expected.dtype):
-        ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
-        with np.errstate(all="ignore"):
-            error = np.abs(ours - theirs) / np.maximum(1, np.abs(theirs))
-        same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-        worst = np.where(same, 0, np.nan_to_num(error, nan=np.inf)).argmax()
-    else:
-        worst = np.argmax(actual != expected)
-    at = np.unravel_index(worst, expected.shape)
-    place = "".join(f"[{picks[axis][k] if axis < len(picks) else k}]" for axis, k in enumerate(at))
-    found = f"{part}result{place} is {actual[at]!s}"
-    return LiftError(
-        f"mismatch: {found}, but the interpreter gives {expected[at]!s}",
-        hint="Suspect your own rules first. If rounding decides a comparison, try --exact.",
-    )
+def mismatch(
+    actual: Sequence[NDArray[Any]], expected: Sequence[NDArray[Any]], source: str, picks: Picks = ()
+) -> str | None:
+    """The worst element of the first array that disagrees, in words."""
+    for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        if not _agree(ours, theirs):
+            at = np.unravel_index(_worst(ours, theirs), theirs.shape)
+            place = "".join(f"[{picks[n][k] if n < len(picks) else k}]" for n, k in enumerate(at))
+            part = f"part {number} of " if len(actual) > 1 else ""
+            return f"{part}result{place} is {ours[at]!s}, but {source} gives {theirs[at]!s}"
+    return None
+
+
+def _worst(actual: NDArray[Any], expected: NDArray[Any]) -> int:
+    if not tolerance(expected.dtype):
+        return int(np.argmax(actual != expected))
+    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
+    with np.errstate(all="ignore"):
+        error = np.abs(ours - theirs) / np.maximum(1, np.abs(theirs))
+    same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+    return int(np.where(same, 0, np.nan_to_num(error, nan=np.inf)).argmax())

@@ -11,8 +11,8 @@ from dataclasses import astuple, dataclass
 from accelerators.target import AcceleratorTarget
 from explore.hardware.pareto import on_front
 from explore.hardware.resources import Resources, prices
-from explore.hardware.stopping import Stop, consume, share_out
 from explore.hardware.variants import Description, Settings, Value
+from explore.stopping import Stop, consume, share_out
 from lift.guard import guarded
 from lift.ir.errors import LiftError
 from lift.template import Instance

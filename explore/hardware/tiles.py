@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explore.hardware.pareto import on_front
-from explore.hardware.stopping import Stop, consume
+from explore.stopping import Stop, consume
 from lift.ir.errors import DeviceError, InputError
 
 _BATCH = 1 << 17

@@ -11,7 +11,22 @@ from typing import Annotated
 
 import typer
 
-from lift.cli import check, derive, doctor, emit, export, rewrite, rules, run, simulate
+from lift.cli import (
+    advise,
+    check,
+    derive,
+    doctor,
+    emit,
+    explore,
+    export,
+    rewrite,
+    rules,
+    run,
+    simulate,
+    sweep,
+    tune,
+    view,
+)
 from lift.cli.console import note
 from lift.guard import guarded
 from lift.ir.errors import LiftError, LiftWarning
@@ -34,7 +49,12 @@ for _command in (
     derive.derive,
     rewrite.rewrite,
     rules.rules,
+    explore.explore,
+    tune.tune,
+    advise.advise,
+    sweep.sweep,
     simulate.simulate,
+    view.view,
     doctor.doctor,
 ):
     app.command()(_command)

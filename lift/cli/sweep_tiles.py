@@ -10,9 +10,9 @@ from explore.hardware.designs import Design, Rejected, evaluate
 from explore.hardware.fpga import described
 from explore.hardware.layers import Found, layers_of
 from explore.hardware.pictures import tiles_figure
-from explore.hardware.stopping import consume
 from explore.hardware.tiles import Fpga, Layer, Tile, TileSpace, tile_space
 from explore.hardware.variants import Description
+from explore.stopping import consume
 from lift.cli.console import counted, note
 from lift.cli.progress import progress
 from lift.cli.sweep_report import STOPS, Outputs, aligned

@@ -18,14 +18,18 @@ class StalePlanError(RewriteError):
     """A tuned plan doesn't apply. It was only about speed, so the default may take its place."""
 
 
-def write_plan(steps: Iterable[Rewrite], tuned_for: str | None = None) -> str:
+def write_plan(steps: Iterable[Rewrite]) -> str:
     lines = []
     for step in steps:
         entry = {"rule": step.rule, **vars(step.site), "parameters": step.parameters or None}
         lines.append(f"\n    {json.dumps({k: v for k, v in entry.items() if v is not None})}")
     head = f'"format": "{FORMAT}",\n  "version": {VERSION}'
-    head += f',\n  "tuned_for": {json.dumps(tuned_for)}' if tuned_for else ""
     return f'{{\n  {head},\n  "steps": [{",".join(lines)}\n  ]\n}}\n'
+
+
+def marked_as_tuned(plan: str, device: str) -> str:
+    """Of a plan from `write_plan`."""
+    return plan.replace('"steps":', f'"tuned_for": {json.dumps(device)},\n  "steps":', 1)
 
 
 def replay(plan: str | bytes) -> Strategy:

@@ -13,8 +13,8 @@ from accelerators.description.meanings import meaning_at
 from accelerators.description.reading import parse_description
 from accelerators.target import AcceleratorTarget
 from explore.hardware.resources import Resources, prices
-from explore.hardware.stopping import consume, share_out
 from explore.hardware.variants import Description
+from explore.stopping import consume, share_out
 from lift.ir.interpreter import interpret
 
 

@@ -1,0 +1,178 @@
+"""A worker's side of measuring: it replays a plan, builds it, checks it, and only then times it.
+
+A machine's speed drifts, so every time is taken in turns with the default's, and ratios count.
+"""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal
+
+from explore.measuring.reference import Reference
+from explore.measuring.worker import Failure
+from explore.stopping import consume
+from lift.checking import mismatch, verify
+from lift.inputs import Value
+from lift.ir.errors import LiftError
+from lift.ir.machine import Machine
+from lift.ir.types import assemble, flatten
+from lift.rewrites.conversions import Conversion
+from lift.rewrites.plans import replay, write_plan
+from lift.runtime.timing import timed_kernels
+from lift.targets import Built, find_target
+from lift.template import Build, Template
+
+Status = Literal["ok", "wrong", "refused"] | Failure
+
+BURST_SECONDS = 0.01
+_TRIAL_SECONDS, _TRIAL_ROUNDS = 0.5, 6
+_HOPELESS = 1.4
+"""After one round this much slower than the default, a candidate gets no other."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs, on this machine or another."""
+
+    template: Template
+    values: Mapping[str, Value]
+    bound: frozenset[str]
+    where: tuple[object, object, object]
+    """The target, the device and the profile."""
+    exact: bool
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a worker found: its device, and the default there."""
+
+    device: str
+    machine: Machine | None
+    plan: str
+    cost: float
+    """In seconds, or in cycles on a simulated target."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    cost: float | None = None
+    ratio: float | None = None
+    """Its cost as a multiple of the default's."""
+    detail: str = ""
+
+
+class Bench:
+    def __init__(self, job: Job) -> None:
+        self._job, self._target = job, find_target(*job.where)
+        self._instance = job.template.instance(job.template.arguments(job.values))
+        values = self._instance.arguments.values
+        self._inputs = flatten(tuple(x for name, x in values.items() if name not in job.bound))
+        self._default = self._build("default")
+        self._conversion = conversion = Conversion.of(self._default.derivation)
+        leeway = conversion.tolerance if conversion else 0
+        self._reference = Reference(self._default.built.run, self._inputs, leeway)
+        self._loaded: dict[str, Built] = {}
+
+    def setup(self) -> Setup:
+        target, plan = self._target, write_plan(self._default.derivation.steps)
+        return Setup(target.identity, target.machine, plan, self._cost(self._default.built))
+
+    def check_default(self, seconds: float) -> Outcome:
+        """Against the interpreter, which may take too long."""
+        reference, type = self._reference, self._instance.function.body.type
+
+        def slack() -> Value:
+            # A result that differs from run to run would excuse itself.
+            if fault := mismatch(
+                self._default.built.run(self._inputs), reference.expected, "another run"
+            ):
+                raise LiftError(fault)
+            return assemble(type, reference.slack)
+
+        def check(result: Value) -> object:
+            return verify(self._instance, result, self._job.exact, self._conversion, slack)
+
+        try:
+            stop = consume(
+                map(check, [assemble(type, reference.expected)]), lambda _: None, seconds
+            )
+        except LiftError as error:
+            return Outcome("wrong", detail=error.message)
+        return Outcome("ok" if stop == "complete" else "timeout")
+
+    def load(self, plan: str, kept: Sequence[str] = ()) -> Outcome:
+        """Build and check a plan. Those that were loaded before go, unless they are `kept`."""
+        self._loaded = {text: built for text, built in self._loaded.items() if text in kept}
+        if plan in self._loaded:
+            return Outcome("ok")
+        try:
+            build = self._build(replay(plan))
+        except LiftError as error:
+            return Outcome("refused", detail=error.message)
+        hosted = self._target.left_to_host
+        if len(hosted(build.code)) > len(hosted(self._default.code)):
+            return Outcome("refused", detail="it leaves more to the host, whose work isn't timed")
+        try:
+            fault = self._reference.fault_of(build.built.run)
+        except LiftError as error:
+            fault = f"{error.message}, which the default doesn't find"
+        if fault:
+            return Outcome("wrong", detail=fault)
+        self._loaded[plan] = build.built
+        return Outcome("ok")
+
+    def trial(self, plan: str) -> Outcome:
+        """A quick look at a plan that is loaded."""
+        sides, deadline = (
+            (self._default.built, self._loaded[plan]),
+            time.monotonic() + _TRIAL_SECONDS,
+        )
+        costs, ratios = [], []
+        for _ in range(1 if self._target.is_simulated else _TRIAL_ROUNDS):
+            theirs, ours = map(self._cost, sides)
+            costs.append(ours)
+            ratios.append(ours / theirs)
+            if min(ratios) > _HOPELESS or (len(ratios) > 1 and time.monotonic() > deadline):
+                break
+        return Outcome("ok", median(costs), median(ratios))
+
+    def race(self, plans: Sequence[str], seconds: float, rounds: int) -> list[list[float]]:
+        """The costs of the default and of loaded plans, in each of at least some rounds."""
+        sides = [self._default.built, *(self._loaded[plan] for plan in plans)]
+        costs: list[list[float]] = [[] for _ in sides]
+        deadline = time.monotonic() + seconds
+        while len(costs[0]) < rounds or time.monotonic() < deadline:
+            # Who goes first, and who follows whom, changes from round to round.
+            for k in random.Random(len(costs[0])).sample(range(len(sides)), len(sides)):
+                costs[k].append(self._cost(sides[k]))
+        return costs
+
+    def _build(self, strategy: object) -> Build:
+        job = self._job
+        return self._instance.build(self._target, strategy, job.exact, True, job.bound)
+
+    def _cost(self, built: Built) -> float:
+        if built.report:
+            return max(1.0, built.report.as_json()["cycles"])
+        deadline = time.perf_counter() + BURST_SECONDS
+        times = [self._seconds(built)]
+        while time.perf_counter() < deadline:
+            times.append(self._seconds(built))
+        return median(times)
+
+    def _seconds(self, built: Built) -> float:
+        """On a GPU, copies to and from the host would drown the kernels, and are left out."""
+        start = time.perf_counter()
+        if self._target.machine and self._target.machine.gpu:
+            with timed_kernels() as kernels:
+                built.run(self._inputs)
+            if total := sum(kernel.seconds for kernel in kernels):
+                return total
+        else:
+            built.run(self._inputs)
+        return time.perf_counter() - start

@@ -1,0 +1,148 @@
+"""One device's worker, seen from outside: the limits of each step, and what a failure means."""
+
+from __future__ import annotations
+
+import os
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from explore.measuring.bench import Bench, Job, Outcome, Setup
+from explore.measuring.worker import Worker, WorkerError
+from lift.runtime.host import host_machine
+from lift.store import digest
+
+_LEAST_SECONDS, _SLOWER = 8, 4
+"""By default a step may take this long, and this many times what the default took to set up."""
+_SPARE_BYTES = 1 << 30
+_OVERTIME_SECONDS = 1.5
+"""Letting the last candidate finish is quicker than starting a new worker for the finals."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For one candidate. None leaves it to what the default needs."""
+
+    seconds: float | None = None
+    bytes: float | None = None
+
+
+@dataclass(frozen=True)
+class Race:
+    costs: list[list[float]]
+    """Of the default and then of each plan, in each round. None are taken if a plan fails."""
+    failures: dict[str, Outcome]
+
+
+class Station:
+    """Calls take their turns, also with those of other searches on this machine."""
+
+    def __init__(self, job: Job, limits: Limits, is_timed: bool) -> None:
+        self._limits, self._is_timed = limits, is_timed
+        self._worker = Worker(partial(Bench, job), 0)
+        self._setup_seconds = self._seconds = 0.0
+        self._is_closed = False
+        self.quiet = threading.Lock()
+        """Nothing is timed while this is held, so whoever holds it may compute."""
+
+    def open(self, seconds: float) -> Setup:
+        """Start the worker, which builds and runs the default."""
+        self._worker.memory_bytes = most = host_machine().memory_bytes * 7 // 8
+        with self._turn():
+            start = time.monotonic()
+            setup = self._worker.call(seconds, Bench.setup)
+        self._setup_seconds = seconds
+        self._seconds = self._limits.seconds or _LEAST_SECONDS + _SLOWER * (
+            time.monotonic() - start
+        )
+        usual = min(most, _SLOWER * self._worker.used_bytes() + _SPARE_BYTES)
+        self._worker.memory_bytes = int(self._limits.bytes or usual)
+        return setup
+
+    def check_default(self, seconds: float) -> Outcome:
+        with self._turn():
+            return self._attempt(seconds + _LEAST_SECONDS, Bench.check_default, seconds)
+
+    def trial(self, plan: str, patience: float) -> Outcome | None:
+        """None if `patience` seconds run out first, which says nothing about the plan."""
+        deadline = time.monotonic() + patience
+        try:
+            with self._turn(max(patience, 0)):
+                self._revive(deadline - time.monotonic())
+                limit = min(self._seconds, deadline - time.monotonic() + _OVERTIME_SECONDS)
+                outcome = self._attempt(limit, Bench.load, plan)
+                if outcome.status == "ok":
+                    with self.quiet:
+                        outcome = self._attempt(self._seconds, Bench.trial, plan)
+        except Timeout:
+            return None
+        except WorkerError as error:
+            if self._is_closed or error.kind == "timeout":
+                return None
+            raise
+        is_cut_short = outcome.status == "timeout" and limit < self._seconds
+        return None if is_cut_short or self._is_closed else outcome
+
+    def race(self, plans: Sequence[str], seconds: float, rounds: int) -> Race:
+        """`seconds` include building the plans, each of which is checked again."""
+        deadline = time.monotonic() + seconds
+        with self._turn():
+            self._revive(self._setup_seconds)
+            for plan in plans:
+                if (
+                    outcome := self._attempt(self._seconds, Bench.load, plan, plans)
+                ).status != "ok":
+                    return Race([], {plan: outcome})
+            left, limit = deadline - time.monotonic(), self._seconds * len(plans) * rounds
+            try:
+                return Race(self._worker.call(seconds + limit, Bench.race, plans, left, rounds), {})
+            except WorkerError as error:
+                return Race([], dict.fromkeys(plans, Outcome(error.kind, detail=error.message)))
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._worker.close()
+
+    def _attempt(self, seconds: float, method: Callable[..., Outcome], *args: object) -> Outcome:
+        try:
+            return self._worker.call(seconds, method, *args)
+        except WorkerError as error:
+            return Outcome(error.kind, detail=error.message)
+
+    def _revive(self, seconds: float) -> None:
+        """Drivers keep memory for each build, which a later candidate mustn't be blamed for."""
+        limit = self._worker.memory_bytes
+        if self._limits.bytes is None and self._worker.used_bytes() > limit // 2:
+            self._worker.close()
+        if self._is_closed:
+            raise WorkerError("the search has ended")
+        if not self._worker.is_running:
+            self._worker.call(seconds, Bench.setup)
+
+    @contextmanager
+    def _turn(self, patience: float = -1) -> Iterator[None]:
+        """Whoever waits for the device holds the queue, so no search can take turn after turn."""
+        if not self._is_timed:
+            yield
+            return
+        stem = Path(tempfile.gettempdir()) / f"lift-{os.getuid()}-{digest(seat())}"
+        queue, device = (FileLock(f"{stem}.{name}", patience) for name in ("queue", "device"))
+        with queue:
+            device.acquire()
+        try:
+            yield
+        finally:
+            device.release()
+
+
+def seat() -> str:
+    """Processes that share a device have the same."""
+    return f"{socket.gethostname()} {os.environ.get('CUDA_VISIBLE_DEVICES', '')}".strip()

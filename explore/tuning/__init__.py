@@ -1,0 +1,69 @@
+"""The search for the fastest right program, which is then remembered."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from explore.tuning.session import Problem, Summary, tune_instance
+from explore.tuning.settings import Settings
+from explore.tuning.trials import Trial
+from lift.compiled import Compiled
+from lift.guard import guarded
+from lift.inputs import first_on_device
+from lift.ir.errors import InputError
+from lift.ir.memo import cached_property
+from lift.program import Program
+from lift.rewrites.decisions import Option
+from lift.rewrites.plans import replay
+from lift.targets import find_target
+
+__all__ = ["Tuning", "tune"]
+
+
+class Tuning:
+    """What `tune` found."""
+
+    def __init__(self, summary: Summary, compile: Callable[..., Compiled]) -> None:
+        self._summary, self._compile = summary, compile
+        choice = summary.choice
+        self.plan: str = summary.plan
+        self.speedup: float = choice.speedup if choice else 1.0
+        self.choices: dict[str, Option] = dict(choice.wishes) if choice else {}
+        self.trials: Sequence[Trial] = tuple(summary.trials)
+        self.stopped: str = summary.stopped
+
+    @cached_property
+    def best(self) -> Compiled:
+        return self._compile(strategy=replay(self.plan))
+
+    def __repr__(self) -> str:
+        return f"<Tuning: {self.speedup:.2f}× the default's speed, after {len(self.trials)} trials>"
+
+
+@guarded
+def tune(program: Program, /, *args: Any, **named: Any) -> Tuning:
+    """Search for the fastest plan for these inputs, which later calls then use.
+
+    The options are `budget` in seconds, `trials`, `search`, `seed`, `cluster`, `time_limit`,
+    `memory_limit` and `progress`; and `target`, `device`, `profile`, `strategy` and `exact`.
+    """
+    if not isinstance(program, Program):
+        hint = "Make one with lift.load or lift.parse."
+        raise InputError(f"tune needs a Program, not {type(program).__name__}", hint=hint)
+    settings = Settings(**program._options(args, named, **asdict(Settings())))
+    where = program._options(args, named, target=None, device=None, profile=None)
+    strategy, exact = program._options(args, named, strategy=None, exact=False).values()
+    instance = program._template.instance(program._arguments(args, named))
+    target, device, profile = where.values()
+    if near := first_on_device(instance.arguments.values.values()):
+        target = target or find_target(None, device, profile, near).name
+    problem = Problem(
+        program._template, instance, program._bound, (target, device, profile), strategy, exact
+    )
+    summary = tune_instance(problem, settings)
+    program._forget_compilations()
+    inputs = [instance.arguments.values[name] for name in program.inputs]
+    return Tuning(summary, functools.partial(program.compile, *inputs, exact=exact, **where))

@@ -1,0 +1,73 @@
+"""Choosing the plan to keep. The best of many noisy trials is mostly the luckiest.
+
+So the best few race again, and the winner then races the default once more, on fresh timings that
+played no part in choosing it. It must win that by more than chance would.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from explore.measuring.bench import BURST_SECONDS
+from explore.tuning.records import Choice
+from explore.tuning.trials import Trial, fastest
+
+Costs = Sequence[float]
+Race = Callable[[Sequence[str], float, int], Sequence[Costs]]
+"""From plans, seconds and the fewest rounds, to the default's costs in each round, and theirs."""
+
+_FINALISTS = 5
+_HEAT_ROUNDS, _FINAL_ROUNDS = 3, 9
+_SHARE_OF_BUDGET, _MOST_SPARE_SECONDS = 0.12, 20
+_LEAST_GAIN = 1.015
+_SIGNIFICANCE = 0.01
+
+
+def seconds_needed(call_seconds: float, budget: float) -> float:
+    """For the fewest rounds, and a share of the budget for more."""
+    bursts = _HEAT_ROUNDS * (_FINALISTS + 1) + 3 * _FINAL_ROUNDS
+    least = bursts * max(call_seconds, BURST_SECONDS)
+    return least + min(_SHARE_OF_BUDGET * budget, _MOST_SPARE_SECONDS)
+
+
+def finalists(trials: Sequence[Trial]) -> list[Choice]:
+    best = fastest(trials)[:_FINALISTS]
+    return [Choice(trial.plan, trial.choices, trial.speedup) for trial in best if trial.speedup > 1]
+
+
+def decide(
+    best: Sequence[Choice], incumbent: Choice | None, race: Race, seconds: float
+) -> Choice | None:
+    """None for the default. A plan that is in use stays, unless it is now shown to be worse."""
+    challengers = [each for each in best if not incumbent or each.plan != incumbent.plan]
+    if len(challengers) > 1:
+        seconds /= 2
+        default, *costs = race([each.plan for each in challengers], seconds, _HEAT_ROUNDS)
+        challengers = [challengers[int(np.argmax([speedup(each, default) for each in costs]))]]
+    entrants = [*filter(None, [incumbent]), *challengers]
+    if not entrants:
+        return None
+    default, *costs = race([each.plan for each in entrants], seconds, _FINAL_ROUNDS)
+    champion, to_beat = None, default
+    for entrant, own in zip(entrants, costs, strict=True):
+        gain = speedup(own, default)
+        if gain >= 1 and (entrant is incumbent or is_faster(own, to_beat)):
+            champion, to_beat = replace(entrant, speedup=gain), own
+    return champion
+
+
+def speedup(costs: Costs, others: Costs) -> float:
+    return float(np.median(np.divide(others, costs)))
+
+
+def is_faster(costs: Costs, others: Costs) -> bool:
+    """By enough to matter, and by Wilcoxon's signed-rank test over the rounds."""
+    from scipy.stats import wilcoxon
+
+    if speedup(costs, others) < _LEAST_GAIN:
+        return False
+    gains = np.log(np.divide(others, costs))
+    return bool(wilcoxon(gains, alternative="greater").pvalue <= _SIGNIFICANCE)

@@ -1,0 +1,153 @@
+"""Writing the tuning store. Each trial is a transaction, so a kill loses none."""
+
+from __future__ import annotations
+
+import json
+import math
+import sqlite3
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass
+from typing import Any
+
+from explore.measuring.bench import Outcome
+from explore.tuning.trials import Candidate, Trial
+from lift import store
+from lift.ir.errors import LiftWarning
+from lift.rewrites.decisions import Decision, Wishes
+
+_TABLES = (
+    """CREATE TABLE tasks (
+        program TEXT NOT NULL,  -- a digest
+        device TEXT NOT NULL,
+        name TEXT NOT NULL,     -- the def's
+        shapes TEXT NOT NULL,   -- JSON: the lengths of each input
+        plan TEXT,              -- what calls use; NULL for the default
+        choices TEXT,           -- JSON: the decisions in which that differs from the default
+        speedup REAL,
+        PRIMARY KEY (program, device))""",
+    """CREATE TABLE trials (
+        program TEXT NOT NULL,
+        device TEXT NOT NULL,
+        baseline TEXT NOT NULL, -- the digest of the default plan
+        digest TEXT NOT NULL,   -- of its own plan
+        plan TEXT NOT NULL,
+        decisions TEXT NOT NULL,
+        status TEXT NOT NULL,
+        cost REAL,              -- seconds or cycles
+        ratio REAL,             -- to the default's cost
+        detail TEXT NOT NULL,
+        PRIMARY KEY (program, device, baseline, digest))""",
+)
+_NEIGHBOURS = 2
+
+Shapes = Mapping[str, Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A plan that has beaten the default."""
+
+    plan: str
+    wishes: Wishes
+    speedup: float
+
+
+class Records:
+    """One task's rows. If the store fails, the search goes on without it, and says so once."""
+
+    def __init__(self, task: store.Task, name: str, shapes: Shapes, baseline: str) -> None:
+        self._task, self._name, self._shapes = task, name, shapes
+        self._baseline = store.digest(baseline)
+        self.is_kept, self._last_row = True, 0
+        row = *task, name, json.dumps(shapes)
+        self._execute("INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?, NULL, NULL, NULL)", row)
+
+    def new_trials(self) -> list[Trial]:
+        """Since the last call, from any process. Those against another default don't count."""
+        rows = self._execute(
+            "SELECT plan, decisions, status, cost, ratio, detail, rowid FROM trials"
+            " WHERE (program, device, baseline) = (?, ?, ?) AND rowid > ? ORDER BY rowid",
+            (*self._task, self._baseline, self._last_row),
+        )
+        self._last_row = rows[-1][-1] if rows else self._last_row
+        return [Trial(Candidate(plan, _decisions(d)), Outcome(*rest)) for plan, d, *rest, _ in rows]
+
+    def add(self, candidate: Candidate, outcome: Outcome) -> None:
+        decisions = [
+            [d.name, d.taken, d.default, list(d.options.items()), d.share]
+            for d in candidate.decisions.values()
+        ]
+        key = *self._task, self._baseline, store.digest(candidate.plan)
+        row = *key, candidate.plan, json.dumps(decisions), *astuple(outcome)
+        self._execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def chosen(self) -> Choice | None:
+        rows = self._execute(
+            "SELECT plan, choices, speedup FROM tasks"
+            " WHERE (program, device) = (?, ?) AND plan NOT NULL",
+            self._task,
+        )
+        return next((Choice(plan, json.loads(text), gain) for plan, text, gain in rows), None)
+
+    def choose(self, choice: Choice | None) -> None:
+        """From now on, calls use this plan; or, for None, the default."""
+        row = (choice.plan, json.dumps(choice.wishes), choice.speedup) if choice else (None,) * 3
+        self._execute(
+            "UPDATE tasks SET (plan, choices, speedup) = (?, ?, ?)"
+            " WHERE (program, device) = (?, ?)",
+            (*row, *self._task),
+        )
+
+    def nearby(self) -> list[Wishes]:
+        """What was chosen for the nearest shapes of a def of this name, on this device."""
+        rows = self._execute(
+            "SELECT shapes, choices FROM tasks WHERE (name, device) = (?, ?) AND plan NOT NULL",
+            (self._name, self._task.device),
+        )
+        found = [(_distance(json.loads(shapes), self._shapes), text) for shapes, text in rows]
+        return [json.loads(text) for far, text in sorted(found)[:_NEIGHBOURS] if far < math.inf]
+
+    def _execute(self, statement: str, values: Sequence[object]) -> list[Any]:
+        try:
+            if self.is_kept:
+                with _transaction() as connection:
+                    return connection.execute(statement, values).fetchall()
+        except (sqlite3.Error, OSError) as error:
+            self.is_kept = False
+            notice = f"what is measured won't be kept, since {store.store_path()} fails: {error}"
+            warnings.warn(notice, LiftWarning, stacklevel=2)
+        return []
+
+
+@contextmanager
+def _transaction() -> Iterator[sqlite3.Connection]:
+    """It takes the lock for writing at once, so two that find no tables can't both make them."""
+    path = store.store_path()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    connection = sqlite3.connect(path, store.WAIT_SECONDS, isolation_level=None)
+    try:
+        connection.execute("BEGIN IMMEDIATE")
+        if not store.version_of(connection):
+            for statement in (*_TABLES, f"PRAGMA user_version = {store.VERSION}"):
+                connection.execute(statement)
+        yield connection
+        connection.execute("COMMIT")
+    finally:
+        connection.close()
+
+
+def _decisions(text: str) -> dict[str, Decision]:
+    return {
+        name: Decision(name, taken, default, dict(options), share)
+        for name, taken, default, options, share in json.loads(text)
+    }
+
+
+def _distance(a: Shapes, b: Shapes) -> float:
+    """The factors by which the lengths differ, multiplied; as a logarithm."""
+    if [(name, len(a[name])) for name in a] != [(name, len(b[name])) for name in b]:
+        return math.inf
+    pairs = (pair for name in a for pair in zip(a[name], b[name], strict=True))
+    return sum(abs(math.log1p(x) - math.log1p(y)) for x, y in pairs)

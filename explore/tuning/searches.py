@@ -1,0 +1,108 @@
+"""Ways to choose the next candidate, behind one interface."""
+
+from __future__ import annotations
+
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from explore.tuning.trials import Trial, fastest
+from lift.rewrites.decisions import Decision, Option, Wishes
+
+_LEAST_SHARE = 1e-3
+_WORST_ESTIMATE = 2.5
+"""Changes that bear on less of the work, or that the strategy expects to be slower, are pruned."""
+_ATTEMPTS = 300
+_BEAM_WIDTH = 3
+
+
+@dataclass(frozen=True)
+class Change:
+    decision: Decision
+    option: Option
+
+    @property
+    def weight(self) -> float:
+        """Copies and borders take more time than their share of the operations suggests."""
+        return math.sqrt(self.decision.share)
+
+    @property
+    def estimate(self) -> float:
+        """The time of the whole program after it, as a multiple of that before."""
+        options = self.decision.options
+        return 1 + self.weight * (options[self.option] / options[self.decision.taken] - 1)
+
+    @property
+    def promise(self) -> float:
+        """A decision with many options gets more tries than one with two, but not as many more."""
+        return self.weight / self.estimate**3 / math.sqrt(len(self.decision.options) - 1)
+
+
+def changes_to(trial: Trial) -> list[Change]:
+    """Those that are worth a measurement."""
+    decisions = (each for each in trial.decisions.values() if each.share >= _LEAST_SHARE)
+    changes = (Change(d, option) for d in decisions for option in d.options if option != d.taken)
+    return [change for change in changes if change.estimate <= _WORST_ESTIMATE]
+
+
+def changed(wishes: Wishes, changes: Sequence[Change]) -> dict[str, Option]:
+    result = dict(wishes)
+    for change in changes:
+        result[change.decision.name] = change.option
+        if change.option == change.decision.default:
+            del result[change.decision.name]
+    return result
+
+
+class Search(ABC):
+    """Given the same seed and the same trials, it proposes the same wishes; and none twice."""
+
+    def __init__(self, seed: int) -> None:
+        self.random = random.Random(seed)
+        self._proposed: set[frozenset[tuple[str, Option]]] = set()
+
+    def propose(self, trials: Sequence[Trial]) -> Wishes | None:
+        """None once it finds nothing new. The first trial is the strategy's own."""
+        self._proposed.update(frozenset(trial.choices.items()) for trial in trials)
+        wishes = next(filter(self.is_new, self.ideas(trials)), None)
+        if wishes is not None:
+            self._proposed.add(frozenset(wishes.items()))
+        return wishes
+
+    def is_new(self, wishes: Wishes) -> bool:
+        return frozenset(wishes.items()) not in self._proposed
+
+    @abstractmethod
+    def ideas(self, trials: Sequence[Trial]) -> Iterator[Wishes]:
+        """Best first, and not without end."""
+
+    def draw(self, changes: Sequence[Change], count: int) -> list[Change]:
+        weights = [change.promise for change in changes]
+        return self.random.choices(changes, weights, k=count) if changes else []
+
+
+class RandomSearch(Search):
+    """A few changes to the start or to any other trial, whatever its time was."""
+
+    def ideas(self, trials: Sequence[Trial]) -> Iterator[Wishes]:
+        for _ in range(_ATTEMPTS):
+            base = self.random.choice([trials[0], self.random.choice(trials)])
+            yield changed(base.choices, self.draw(changes_to(base), self.random.randint(1, 4)))
+
+
+class BeamSearch(Search):
+    """One change to one of the best few; once they have none left, to the next best."""
+
+    def ideas(self, trials: Sequence[Trial]) -> Iterator[Wishes]:
+        ranked = fastest(trials) or [trials[0]]
+        for first in range(0, len(ranked), _BEAM_WIDTH):
+            beam = enumerate(ranked[first : first + _BEAM_WIDTH], 1)
+            # Sorting by these draws is sampling in proportion to promise, without replacement.
+            draws = [
+                (self.random.expovariate(change.promise / rank), changed(trial.choices, [change]))
+                for rank, trial in beam
+                for change in changes_to(trial)
+            ]
+            yield from (wishes for _, wishes in sorted(draws, key=lambda draw: draw[0]))

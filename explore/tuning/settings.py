@@ -1,0 +1,55 @@
+"""What a user may ask of a tuning run, checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from explore.tuning.model import ModelSearch
+from explore.tuning.run import Standing
+from explore.tuning.searches import BeamSearch, RandomSearch, Search
+from lift.ir.errors import InputError
+
+SEARCHES: dict[str, Callable[[int], Search]] = {
+    "model": ModelSearch,
+    "beam": BeamSearch,
+    "random": RandomSearch,
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    budget: float = 60
+    trials: int | None = None
+    search: str = "model"
+    seed: int = 0
+    cluster: str | None = None
+    time_limit: float | None = None
+    memory_limit: float | None = None
+    progress: Callable[[Standing], object] | None = None
+
+    def __post_init__(self) -> None:
+        _check("budget", self.budget, Real, "a number of seconds")
+        _check("seed", self.seed, Integral, "a whole number")
+        optional = (
+            ("trials", self.trials, Integral, "a whole number"),
+            ("time_limit", self.time_limit, Real, "a number of seconds"),
+            ("memory_limit", self.memory_limit, Real, "a number of bytes"),
+        )
+        for name, value, kind, words in optional:
+            if value is not None:
+                _check(name, value, kind, words)
+        if not isinstance(self.search, str) or self.search not in SEARCHES:
+            hint = f"The searches are {', '.join(SEARCHES)}."
+            raise InputError(f"there is no search called {self.search}", hint=hint)
+        if not isinstance(self.cluster, str | None):
+            raise InputError(f"cluster must be a scheduler's address, not {self.cluster!r}")
+        if self.progress is not None and not callable(self.progress):
+            raise InputError(f"progress must be a function, not {self.progress!r}")
+
+
+def _check(name: str, value: float, kind: type, words: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, kind) or not 0 <= value < math.inf:
+        raise InputError(f"{name} must be {words}, at least 0, not {value!r}")

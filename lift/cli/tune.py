@@ -1,0 +1,194 @@
+"""`lift tune`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from lift import store
+from lift.cli import files, options
+from lift.cli.console import counted, note, print_json
+from lift.cli.data import instance_to_run
+from lift.cli.loading import load_strategy, load_template
+from lift.cli.progress import Progress, progress
+from lift.cli.request import Request
+from lift.ir.errors import LiftError
+
+if TYPE_CHECKING:
+    from explore.measuring.bench import Status
+    from explore.tuning.run import Standing
+    from explore.tuning.session import Summary
+    from explore.tuning.trials import Trial
+
+_FAILURES: dict[Status, str] = {
+    "wrong": "gave a WRONG RESULT",
+    "crash": "crashed",
+    "timeout": "took too long",
+    "memory": "took too much memory",
+    "refused": "couldn't be built",
+}
+_STOPS = {
+    "budget": "the budget is spent",
+    "trials": "--trials allows no more",
+    "exhausted": "nothing is left to try",
+}
+
+
+class _Search(StrEnum):
+    model = "model"
+    beam = "beam"
+    random = "random"
+
+
+def tune(
+    file: options.File,
+    values: options.Values = None,
+    budget: Annotated[
+        float, Option("--budget", metavar="SECONDS", min=0, help="For the whole run.")
+    ] = 60,
+    save_plan: Annotated[
+        Path | None,
+        Option("--save-plan", "-o", metavar="FILE", help="Save the best plan, for --plan."),
+    ] = None,
+    search: Annotated[_Search, Option("--search", help="How to pick candidates.")] = _Search.model,
+    trials: Annotated[
+        int | None, Option("--trials", metavar="N", min=0, help="Measure at most this many.")
+    ] = None,
+    seed: Annotated[
+        int, Option("--seed", metavar="N", min=0, help="Of the search, and of random inputs.")
+    ] = 0,
+    cluster: Annotated[
+        str | None,
+        Option("--cluster", metavar="ADDRESS", help="Measure on a dask.distributed cluster."),
+    ] = None,
+    time_limit: Annotated[
+        float | None, Option("--time-limit", metavar="SECONDS", min=0, help="For one candidate.")
+    ] = None,
+    memory_limit: Annotated[
+        float | None, Option("--memory-limit", metavar="GIB", min=0, help="For one worker.")
+    ] = None,
+    archives: options.Archives = None,
+    sizes: options.Sizes = None,
+    shapes: options.Shapes = None,
+    random: options.UnusedRandom = False,
+    entry: options.Entry = None,
+    rules: options.RuleFiles = None,
+    strategy: options.Strategy = None,
+    target: options.Target = None,
+    device: options.Device = None,
+    profile: options.Profile = None,
+    exact: options.Exact = False,
+    json: options.Json = False,
+) -> None:
+    """Search for the fastest right program, and remember it.
+
+    Inputs with no data are random. Later runs for these shapes and this device use the plan.
+    """
+    from explore.tuning.session import Problem, tune_instance
+    from explore.tuning.settings import Settings
+
+    request = Request.parse(values, archives, sizes, shapes)
+    chosen = load_strategy(strategy, None)
+    if save_plan is not None:
+        files.check_writable(save_plan, None)
+    template = load_template(file, entry, rules)
+    instance = instance_to_run(template, request, seed)
+    problem = Problem(template, instance, (), (target, device, profile), chosen, exact)
+    memory = None if memory_limit is None else memory_limit * 2**30
+    try:
+        with progress(budget) as shown:
+            report = partial(_show, shown)
+            settings = Settings(budget, trials, search, seed, cluster, time_limit, memory, report)
+            summary = tune_instance(problem, settings)
+    except KeyboardInterrupt:
+        note("interrupted: what was measured is kept, and the same command goes on from there")
+        raise
+    for trial in (trial for trial in summary.trials if trial.status == "wrong"):
+        _report_wrong_result(trial)
+    if budget and not summary.measured and summary.stopped == "budget":
+        note("warning: the budget left no time for a candidate, after the default and the finals")
+    if save_plan is not None:
+        files.write_text(save_plan, summary.plan)
+        note(f"wrote {save_plan}")
+    if json:
+        print_json(_as_json(summary))
+    else:
+        print("\n".join(f"{label:<10}{text}" for label, text in _facts(summary)))
+
+
+def _show(shown: Progress, standing: Standing) -> None:
+    if standing.phase == "setup":
+        shown.update("building and checking the default")
+        return
+    speedup = max(1, standing.best.speedup) if standing.best else 1
+    state = f"{counted(len(standing.trials), 'trial')}, best {speedup:.2f}× the default"
+    shown.update(state + "; timing the finalists again" * (standing.phase == "finals"))
+
+
+def _report_wrong_result(trial: Trial) -> None:
+    path = store.store_path().with_name(f"wrong-{store.digest(trial.plan)[:8]}.json")
+    note(f"WRONG RESULT, which is a bug in the compiler: {trial.detail}")
+    try:
+        files.write_text(path, trial.plan)
+        note(f"  It wasn't used. `lift run --plan {path} --check` repeats it.")
+    except LiftError:
+        note("  It wasn't used. --json has its plan.")
+
+
+def _facts(summary: Summary) -> Sequence[tuple[str, str]]:
+    choice, cost = summary.choice, summary.setup.cost
+    earlier = len(summary.trials) - summary.measured
+    counts = Counter(trial.status for trial in summary.trials)
+    tried = [
+        f"{summary.measured:,} measured",
+        *[f"{earlier:,} from earlier runs"] * bool(earlier),
+        *(f"{counts[status]:,} {words}" for status, words in _FAILURES.items() if counts[status]),
+    ]
+    check = "agrees with the interpreter" if summary.is_checked else "too slow to interpret in time"
+    facts = [
+        ("device", summary.setup.device),
+        ("trials", f"{', '.join(tried)}; {_STOPS[summary.stopped]}"),
+        ("default", f"{_amount(cost, summary)}, {check}"),
+    ]
+    if choice is None:
+        return [*facts, ("best", "the default: nothing was shown to be faster")]
+    use = "later runs use it" if summary.is_stored else "it could not be stored"
+    best = f"{_amount(cost / choice.speedup, summary)}, {choice.speedup:.2f}× as fast; {use}"
+    return [*facts, ("best", best), *(("", f"{name} = {v}") for name, v in choice.wishes.items())]
+
+
+def _amount(cost: float, summary: Summary) -> str:
+    from explore.advice.quantities import quantity
+
+    return f"{cost:,.0f} cycles" if summary.is_simulated else quantity(cost, "s")
+
+
+def _as_json(summary: Summary) -> dict[str, Any]:
+    choice = summary.choice
+    return {
+        "device": summary.setup.device,
+        "unit": "cycles" if summary.is_simulated else "seconds",
+        "default": summary.setup.cost,
+        "checked": summary.is_checked,
+        "speedup": choice.speedup if choice else 1.0,
+        "choices": choice.wishes if choice else {},
+        "plan": summary.plan,
+        "stopped": summary.stopped,
+        "measured": summary.measured,
+        "trials": [
+            {
+                "status": trial.status,
+                "cost": trial.cost,
+                "speedup": trial.speedup,
+                "choices": trial.choices,
+                **({} if trial.status == "ok" else {"detail": trial.detail, "plan": trial.plan}),
+            }
+            for trial in summary.trials
+        ],
+    }

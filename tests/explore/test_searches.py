@@ -1,0 +1,127 @@
+"""The searches and the finals, on made-up times whose truth is known."""
+
+import itertools
+import math
+from statistics import mean
+
+import numpy as np
+import pytest
+
+from explore.measuring.bench import Outcome
+from explore.measuring.reference import Reference, telling
+from explore.tuning import finals
+from explore.tuning.records import Choice
+from explore.tuning.settings import SEARCHES
+from explore.tuning.trials import Candidate, Trial
+from lift.rewrites.decisions import Decider
+
+POWERS = [1, 2, 4, 8, 16, 32]
+
+
+def trial_of(wishes, ideal, offered=POWERS):
+    """Each decision costs by its distance from the ideal."""
+    decider = Decider(wishes)
+    taken = [decider.decide(name, 1, offered.copy, 1) for name in ideal]
+    time = 1 + sum(abs(math.log2(n / best)) for n, best in zip(taken, ideal.values(), strict=True))
+    usual = 1 + sum(map(math.log2, ideal.values()))
+    return Trial(Candidate(str(taken), decider.decisions), Outcome("ok", time, time / usual))
+
+
+def searched(name, seed, count, ideal, offered=POWERS):
+    search, trials = SEARCHES[name](seed), [trial_of({}, ideal, offered)]
+    while len(trials) <= count and (wishes := search.propose(trials)) is not None:
+        trials.append(trial_of(wishes, ideal, offered))
+    return trials
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_small_space_is_covered_once_and_then_the_search_ends(name):
+    trials = searched(name, 0, 100, {"a": 2, "b": 4}, [1, 2, 4])
+    every = itertools.product([1, 2, 4], repeat=2)
+    assert sorted(trial.plan for trial in trials) == [str(list(pair)) for pair in every]
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_seed_settles_the_candidates(name):
+    runs = [[t.plan for t in searched(name, seed, 11, {"a": 8, "b": 4})] for seed in (1, 1, 2)]
+    assert runs[0] == runs[1] != runs[2]
+
+
+def test_searches_that_heed_the_times_beat_one_that_does_not():
+    ideal = dict(zip("abcdefgh", [8, 1, 4, 1, 2, 1, 16, 1], strict=True))
+    best = {
+        name: mean(min(t.cost for t in searched(name, seed, 40, ideal)) for seed in range(3))
+        for name in SEARCHES
+    }
+    assert max(best["model"], best["beam"]) < best["random"]
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_what_is_expected_to_be_far_slower_or_hardly_matters_is_pruned(name):
+    decider = Decider({})
+    decider.decide("lanes", 8, lambda: {2: 4.0, 4: 2.0}, 1)
+    decider.decide("border", False, lambda: [True], 1e-5)
+    search, trials = (
+        SEARCHES[name](0),
+        [Trial(Candidate("", decider.decisions), Outcome("ok", 1, 1))],
+    )
+    assert [search.propose(trials), search.propose(trials)] == [{"lanes": 4}, None]
+
+
+def finals_of(seed, times, incumbent=None):
+    """Each plan is its true time. Every timing is off by a tenth, and the machine drifts."""
+    noise = np.random.default_rng(seed)
+
+    def race(plans, seconds, rounds):
+        drift = noise.uniform(1, 2, 30)
+        return [float(plan) * drift * noise.lognormal(0, 0.1, 30) for plan in (1, *plans)]
+
+    choices = [Choice(str(time), {}, 1.5) for time in times]
+    chosen = finals.decide(choices, incumbent and Choice(str(incumbent), {}, 1.5), race, 0)
+    return float(chosen.plan) if chosen else 1
+
+
+def test_noise_installs_no_slower_plan():
+    assert {finals_of(seed, [1.02, 1.03, 1.04, 1.05, 1.1]) for seed in range(100)} == {1}
+
+
+def test_a_real_gain_gets_through_the_noise():
+    assert {finals_of(seed, [1.0, 0.8, 1.1]) for seed in range(20)} == {0.8}
+
+
+@pytest.mark.parametrize(
+    ("incumbent", "challenger", "winner"), [(0.7, 0.8, 0.7), (0.8, 0.6, 0.6), (1.2, 1.1, 1)]
+)
+def test_a_plan_in_use_stays_until_it_is_beaten(incumbent, challenger, winner):
+    assert finals_of(0, [challenger], incumbent) == winner
+
+
+def running(function):
+    return lambda inputs, targets=(): [function(*inputs)]
+
+
+def test_one_wrong_element_in_a_million_is_found():
+    xs = np.random.default_rng(0).standard_normal(10**6, np.float32)
+    reference = Reference(running(np.negative), [xs])
+    assert reference.fault_of(running(lambda xs: xs * np.float32(-1.00001))) is None
+    spoilt = running(lambda xs: np.where(np.arange(10**6) == 777_777, np.nan, -xs))
+    assert "result[777777] is nan" in reference.fault_of(spoilt)
+
+
+def test_a_near_tie_may_fall_either_way_but_nothing_else():
+    rows = np.float32([[1, 1 + 1e-7, 3], [2, 1, 3]])
+    reference = Reference(running(lambda rows: rows.argmin(1)), [rows])
+    assert reference.fault_of(running(lambda _: np.array([1, 1]))) is None
+    assert "result[1] is 0" in reference.fault_of(running(lambda _: np.array([0, 0])))
+
+
+def test_inputs_of_one_value_are_varied_and_others_kept():
+    given = {
+        "zeros": np.zeros(50, np.float32),
+        "indices": np.zeros(50, int),
+        "data": np.arange(9.0),
+    }
+    values = telling(given, integers=False)
+    assert len(set(values["zeros"])) == 50
+    assert values["indices"] is given["indices"]
+    assert values["data"] is given["data"]

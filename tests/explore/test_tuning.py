@@ -1,0 +1,227 @@
+"""Whole tuning runs, on real workers. No test depends on which right candidate is the faster,
+unless the other has been slowed a hundredfold or the cycles are simulated."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from backends import EXAMPLES, whole_numbers
+from sabotage import sabotage
+
+import explore
+import lift
+from lift.compare import difference
+from lift.strategies import apply, default, replay
+
+A, B = whole_numbers(40, 56), whole_numbers(48, 56)
+DATA = Path(__file__).parents[1] / "data"
+SIMULATED = whole_numbers(130, 70), whole_numbers(50, 70)
+
+
+@pytest.fixture
+def gemm():
+    return lift.load(EXAMPLES / "gemm.lift")
+
+
+@pytest.fixture(autouse=True)
+def short_finals(monkeypatch):
+    monkeypatch.setattr("explore.tuning.finals._MOST_SPARE_SECONDS", 0)
+
+
+def tune(program, *inputs, **options):
+    return explore.tune(program, *inputs, **{"budget": 600, "target": "c", **options})
+
+
+def sql(store, statement):
+    with closing(sqlite3.connect(store)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def test_a_faster_plan_is_used_by_later_calls_but_only_for_its_task(gemm, monkeypatch, tmp_path):
+    sabotage(monkeypatch, tmp_path, "slow")
+    usual = gemm.compile(A, B, target="c").plan
+    result = tune(gemm, A, B, trials=2)
+    np.testing.assert_array_equal(result.best(A, B), A @ B.T)
+    assert result.speedup > 1
+    assert result.best.plan in [trial.plan for trial in result.trials]
+    assert result.best.plan != usual
+
+    respelt = lift.parse((EXAMPLES / "gemm.lift").read_text().replace(" >> ", ">> // same\n"))
+    assert respelt.compile(A, B, target="c").plan == result.best.plan
+    assert respelt.compile(A, B, target="c", strategy="default").plan == usual
+    for program, inputs, options in [
+        (gemm, (A[1:], B), {"target": "c"}),
+        (gemm, (A, B), {"target": "c", "exact": True}),
+        (gemm, (A, B), {"target": "opencl"}),
+        (gemm.bind(B=B), (A,), {"target": "c"}),
+    ]:
+        assert program.emit(*inputs, **options) == program.emit(
+            *inputs, strategy="default", **options
+        )
+
+
+def test_a_call_that_was_compiled_before_takes_the_tuned_plan_too(gemm, monkeypatch):
+    monkeypatch.setattr("explore.tuning.finals.speedup", lambda *_: 2)
+    monkeypatch.setattr("explore.tuning.finals.is_faster", lambda *_: True)
+    monkeypatch.setattr("explore.tuning.trials.Trial.speedup", 2)
+    gemm(A, B)
+    result = tune(gemm, A, B, target=None, trials=1)
+    np.testing.assert_array_equal(gemm(A, B), A @ B.T)
+    assert {each.plan for each in gemm._compiled.values()} == {result.trials[0].plan}
+
+
+def test_a_slower_plan_is_never_installed(gemm, monkeypatch, tmp_path, store):
+    """Even if its trial was lucky."""
+    sabotage(monkeypatch, tmp_path, "ok", "slow", "slow")
+    tune(gemm, A, B, trials=2)
+    sql(store, "UPDATE trials SET ratio = 0.5")
+    result = tune(gemm, A, B, trials=0)
+    assert [trial.speedup for trial in result.trials] == [2, 2]
+    assert (result.speedup, result.choices) == (1, {})
+    assert gemm.emit(A, B, target="c") == gemm.emit(A, B, target="c", strategy="default")
+
+
+def test_bad_candidates_are_recorded_with_their_plans_and_skipped(gemm, monkeypatch, tmp_path):
+    faults = ["crash", "wrong", "memory", "ok"]
+    sabotage(monkeypatch, tmp_path, "slow", *faults)
+    with pytest.warns(lift.LiftWarning, match=r"WRONG RESULT.*result\[\d+\]\[\d+\] is .* default"):
+        result = tune(gemm, A, B, trials=4, memory_limit=2**29)
+    assert [trial.status for trial in result.trials] == faults
+    assert [trial.cost is None for trial in result.trials] == [True, True, True, False]
+    assert result.best.plan == result.trials[-1].plan
+    monkeypatch.delenv("CC")
+    for trial in result.trials:
+        compiled = gemm.compile(A, B, target="c", strategy=replay(trial.plan))
+        np.testing.assert_array_equal(compiled(A, B), A @ B.T)
+
+
+def test_a_candidate_that_hangs_is_ended(gemm, monkeypatch, tmp_path):
+    sabotage(monkeypatch, tmp_path, "ok", "timeout")
+    (trial,) = tune(gemm, A, B, trials=1, time_limit=1).trials
+    assert (trial.status, trial.detail) == ("timeout", "it took more than 1 s")
+
+
+def test_a_wrong_default_ends_the_run(gemm, monkeypatch, tmp_path):
+    sabotage(monkeypatch, tmp_path, "wrong")
+    with pytest.raises(lift.LiftError, match="WRONG RESULT from the default"):
+        tune(gemm, A, B)
+
+
+def test_an_interrupted_run_keeps_its_trials_and_resumes(gemm, store):
+    def interrupt(standing):
+        if len(standing.trials) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tune(gemm, A, B, progress=interrupt)
+    kept = [plan for (plan,) in sql(store, "SELECT plan FROM trials")]
+    plans = [trial.plan for trial in tune(gemm, A, B, trials=2).trials]
+    assert len(kept) >= 2
+    assert plans[: len(kept)] == kept
+    assert len(set(plans)) == len(kept) + 2
+
+
+def test_on_an_accelerator_the_cost_is_cycles_and_a_seed_settles_the_run(gemm, store):
+    result = tune(gemm, *SIMULATED, target="simple", trials=4, seed=3)
+    usual = gemm.compile(*SIMULATED, target="simple", strategy="default").stats.cycles
+    assert result.best.stats.cycles == min(usual, *(trial.cost for trial in result.trials))
+    assert result.speedup == pytest.approx(usual / result.best.stats.cycles)
+    assert difference(result.best(*SIMULATED), SIMULATED[0] @ SIMULATED[1].T) == 0
+    store.unlink()
+    again = tune(gemm, *SIMULATED, target="simple", trials=4, seed=3)
+    assert [trial.plan for trial in again.trials] == [trial.plan for trial in result.trials]
+
+
+def test_the_gpu_mapping_is_tuned_too():
+    program, xs = lift.parse("xs >> Map(Map(x => x + 1))"), whole_numbers(9, 70)
+    result = tune(program, xs, target="opencl-gpu", trials=1)
+    assert [trial.status for trial in result.trials] == ["ok"]
+    np.testing.assert_array_equal(result.best(xs), xs + 1)
+
+
+def test_a_near_shape_starts_from_the_best_choices(gemm, monkeypatch, tmp_path):
+    sabotage(monkeypatch, tmp_path, "slow")
+    first = tune(gemm, A, B, trials=1, seed=1)
+    near = tune(gemm, A[:-1], B, trials=1, seed=2)
+    assert first.choices
+    assert near.trials[0].choices == first.choices
+
+
+def test_a_program_with_nothing_to_decide_ends_at_once():
+    result = tune(lift.parse("x + 1"), 2.5)
+    assert (result.stopped, result.trials, result.best(2.5)) == ("exhausted", (), 3.5)
+
+
+def test_a_users_rule_is_searched_once_it_is_verified():
+    source = "rule twice = xs >> Map(f) >> Map(g) ~> xs >> Map({})\ndef h(xs) = {}"
+    body, xs = "xs >> Map(x => x * 2) >> Map(x => x + 1)", whole_numbers(1)
+    result = tune(lift.parse(source.format("f >> g", body)), xs)
+    assert any('"twice"' in trial.plan for trial in result.trials if trial.status == "ok")
+    with pytest.raises(lift.LiftError, match="the rule twice is wrong"):
+        tune(lift.parse(source.format("g >> f", body)), xs)
+
+
+def test_a_users_strategy_is_the_start_and_its_decisions_are_searched(gemm):
+    result = tune(gemm, A, B, strategy=apply("map-reduce-fusion") >> default(), trials=2)
+    rules = [json.loads(trial.plan)["steps"][0]["rule"] for trial in result.trials]
+    assert rules == ["map-reduce-fusion"] * 2
+    assert [bool(trial.choices) for trial in result.trials] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"budget": -1}, "budget must be a number of seconds"),
+        ({"budget": float("nan")}, "budget must be"),
+        ({"trials": 1.5}, "trials must be a whole number"),
+        ({"search": "best"}, "no search called best"),
+        ({"target": "tup"}, "no target called tup"),
+        ({"strategy": 3}, "not a strategy"),
+        ({"budgt": 3}, "budgt"),
+    ],
+)
+def test_bad_options(gemm, options, words):
+    with pytest.raises(lift.LiftError, match=words):
+        tune(gemm, A, B, **options)
+
+
+class TestTheStore:
+    @pytest.fixture(autouse=True)
+    def sample(self, store):
+        """Version 1, with gemm on the target `simple` for the shapes of `SIMULATED`."""
+        with closing(sqlite3.connect(store)) as connection:
+            connection.executescript((DATA / "tuning-v1.sql").read_text("utf-8"))
+
+    def test_version_1_opens_whole(self, gemm, store):
+        ((plan, speedup),) = sql(store, "SELECT plan, speedup FROM tasks")
+        assert gemm.compile(*SIMULATED, target="simple").plan == plan
+        result = tune(gemm, *SIMULATED, target="simple", trials=0)
+        assert [(t.plan, t.cost) for t in result.trials] == sql(
+            store, "SELECT plan, cost FROM trials"
+        )
+        assert (result.best.plan, result.speedup) == (plan, speedup)
+
+    @pytest.mark.parametrize(
+        ("damage", "words"),
+        [
+            ("UPDATE tasks SET plan = replace(plan, 'gemm', 'gone')", "no rule called gone"),
+            ("UPDATE tasks SET plan = substr(plan, 1, 99)", "no longer applies.*not JSON"),
+            ("PRAGMA user_version = 2", "has version 2"),
+            ("DROP TABLE tasks", "can't be read"),
+        ],
+    )
+    def test_what_cannot_be_used_gives_way_to_the_default(self, gemm, store, damage, words):
+        sql(store, damage)
+        with pytest.warns(lift.LiftWarning, match=words):
+            compiled = gemm.compile(*SIMULATED, target="simple")
+        assert compiled.source == gemm.emit(*SIMULATED, target="simple", strategy="default")
+
+    def test_a_torn_file_is_left_alone_and_tuning_goes_on(self, gemm, store):
+        store.write_bytes(torn := b"x" * 20 + store.read_bytes()[20:5000])
+        with pytest.warns(lift.LiftWarning, match="won't be kept"):
+            result = tune(gemm, *SIMULATED, target="simple", trials=1)
+        assert len(result.trials) == 1
+        assert store.read_bytes() == torn

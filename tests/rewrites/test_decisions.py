@@ -1,0 +1,94 @@
+"""Whatever a search wishes for, a strategy's derivation keeps the meaning, and its plan replays."""
+
+import os
+from dataclasses import replace
+from random import Random
+
+import pytest
+from backends import AVX2, EXAMPLES, TINY, TINY_GPU, whole_numbers
+from example_inputs import inputs_of
+
+import lift
+from examples.reference import truth
+from lift.compare import difference
+from lift.rewrites.decisions import Decider, around
+from lift.runtime.devices import opencl_device
+from lift.runtime.toolchain import c_toolchain
+from lift.strategies import Strategy, replay
+from lift.targets import CTarget, OpenCLTarget, find_target
+
+NAMES = sorted(path.stem for path in EXAMPLES.glob("*.lift"))
+WALKS = round(float(os.environ.get("LIFT_TEST_SCALE", "1")))
+SMALL_CACHES = replace(AVX2, l1_bytes=1024, l2_bytes=8192, grain=8)
+
+
+def wishing(target, decider):
+    return Strategy(lambda start: target.strategy()(replace(start, decider=decider)))
+
+
+def walk(program, inputs, target, random, steps=3):
+    """Overrule a few decisions at a time, among them those that earlier wishes have brought up."""
+    wishes, compiled = {}, None
+    for step in range(steps + 1):
+        decider = Decider(wishes)
+        build = program.compile if step == steps else program.emit
+        compiled = build(*inputs, target=target, strategy=wishing(target, decider))
+        decisions = list(decider.decisions.values())
+        for decision in random.sample(decisions, -(-len(decisions) // 4) * (step < steps)):
+            wishes[decision.name] = random.choice(list(decision.options))
+    return compiled, wishes
+
+
+@pytest.mark.parametrize("seed", range(WALKS))
+@pytest.mark.parametrize("name", NAMES)
+def test_on_a_cpu(name, seed):
+    random = Random(f"{name} {seed}")
+    inputs = inputs_of(name, random.choice([4, 5, 8]))
+    target = CTarget(c_toolchain(), random.choice([TINY, SMALL_CACHES]))
+    program = lift.load(EXAMPLES / f"{name}.lift")
+    compiled, wishes = walk(program, inputs, target, random)
+    assert difference(compiled(*inputs), truth(name, *inputs)) < 1e-3, wishes
+    assert program.emit(*inputs, target=target, strategy=replay(compiled.plan)) == compiled.source
+
+
+@pytest.mark.parametrize("seed", range(WALKS))
+@pytest.mark.parametrize("name", ["gemm", "conv", "blur", "dot", "softmax", "prefixsum"])
+def test_on_a_gpu(name, seed, capfd):
+    inputs, target = inputs_of(name, 1), OpenCLTarget(opencl_device("oclgrind"), TINY_GPU)
+    compiled, wishes = walk(lift.load(EXAMPLES / f"{name}.lift"), inputs, target, Random(seed))
+    assert difference(compiled(*inputs), truth(name, *inputs)) < 1e-3, wishes
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("seed", range(WALKS))
+@pytest.mark.parametrize("target", ["simple", "gemmini", "myriad"])
+def test_on_an_accelerator(target, seed):
+    A, B = whole_numbers(70, 100), whole_numbers(90, 100)
+    gemm = lift.load(EXAMPLES / "gemm.lift")
+    compiled, wishes = walk(gemm, [A, B], find_target(target), Random(seed), steps=2)
+    assert difference(compiled(A, B), gemm.compile(A, B, target=target)(A, B)) < 1e-4, wishes
+
+
+@pytest.mark.parametrize("target", ["c", "cuda", "tpu"])
+@pytest.mark.parametrize("name", ["conv", "harris", "mlp"])
+def test_with_no_wishes_it_is_the_default(name, target):
+    program, inputs = lift.load(EXAMPLES / f"{name}.lift"), inputs_of(name, 3)
+    watched = wishing(find_target(target), Decider({}))
+    assert program.emit(*inputs, target=target, strategy=watched) == program.emit(
+        *inputs, target=target
+    )
+
+
+def test_a_wish_that_is_not_on_offer_gives_the_nearest_number_or_the_default():
+    decider = Decider({"rows": 100, "loop": "k", "pack": 1})
+    assert decider.decide("rows", 4, lambda: around(4, 20), 1) == 20
+    assert decider.decide("loop", "i", lambda: ["i", "j"], 1) == "i"
+    assert decider.decide("pack", False, lambda: [False, True], 1) is False
+
+
+def test_the_facets_that_are_left_open_go_to_the_cheapest():
+    costs = {(1, 1): 9, (1, 2): 5, (2, 1): 4, (2, 2): 2}
+    facets = {"first": lambda pair: pair[0], "second": lambda pair: pair[1]}
+    decider = Decider({"tile: first": 1})
+    assert decider.among("tile", costs, costs.get, facets, 1) == (1, 2)
+    assert decider.decisions["tile: first"].options == {1: 2.5, 2: 1}
