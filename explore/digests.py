@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from hashlib import blake2b
 
+from lift.ir.primitives import is_atomic
 from lift.ir.sizes import Atom, Operation, Size, Symbol
 from lift.ir.terms import Call, Function, Idx, Lam, Let, Lit, Term, Var, Word
 
@@ -27,6 +28,8 @@ class _Writer:
         self._names: dict[Symbol, str] = {var: f"${k}" for k, var in enumerate(inputs)}
         self._unused: dict[Symbol, tuple[int, Term]] = {}
         """For each binding that is not yet written: where its `let` is, and its value."""
+        self._aliases: dict[Term, Term] = {}
+        """The bindings that compute nothing, which parsing would remove."""
 
     def term(self, term: Term) -> None:
         words = self.words
@@ -35,6 +38,8 @@ class _Writer:
             words.append(f"{repr(op.source) if op.unit else op.name}/{len(term.args)}")
             for arg in term.args:
                 self.term(arg)
+        elif term in self._aliases:
+            self.term(self._aliases[term])
         elif isinstance(term, Var):
             words.append(self._name(term))
         elif isinstance(term, Idx):
@@ -53,10 +58,15 @@ class _Writer:
             words.append(repr(term.text))
 
     def _let(self, term: Let) -> None:
-        self._unused.update((var, (len(self.words), value)) for var, value in term.bindings)
-        self.words.append(f"let/{len(term.bindings)}")
+        self._aliases.update(each for each in term.bindings if is_atomic(each[1]))
+        bindings = [(var, value) for var, value in term.bindings if not is_atomic(value)]
+        if not bindings:
+            self.term(term.body)
+            return
+        self._unused.update((var, (len(self.words), value)) for var, value in bindings)
+        self.words.append("let")
         self.term(term.body)
-        for var, _ in reversed(term.bindings):
+        for var, _ in reversed(bindings):
             self._name(var)
         self.words.append("end")
 

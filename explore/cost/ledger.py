@@ -15,13 +15,11 @@ from lift.ir.primitives import Primitive
 # Cycles of one core, or of one work-item.
 _OPERATION, _LOAD, _STORE, _LOOP_STEP = 0.5, 0.5, 1.0, 0.5
 _FLOAT_LATENCY = 4
-_OVERLAPPED_STEPS = 16
-"""A processor runs ahead into the next fold, if this one is no longer than this."""
 _L2_BYTES_A_CYCLE, _MEMORY_BYTES_A_CYCLE = 32, 8
 _CPU_LAUNCH, _GPU_LAUNCH = 10_000, 5_000
 _WARPS_AT_ONCE = 4
-_UNCOALESCED = 8
-"""A GPU fetches 32 bytes for a work-item whose neighbours read elsewhere."""
+_PRIVATE_BYTES = 1024
+"""A GPU keeps an array this small near its work-item."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +66,7 @@ class Ledger:
         self.levels.append(level)
         yield Index({level: 1})
         self.levels.pop()
-        if chained and trips > _OVERLAPPED_STEPS:
+        if chained:
             # The longer of the two decides, but less work beside a chain is still better.
             less, more = sorted((self._cycles - start, self._turns * _FLOAT_LATENCY))
             self._cycles = start + more + less / 8
@@ -116,9 +114,12 @@ class Ledger:
         kinds = (p.GENERATE_GLOBAL, p.GENERATE_LOCAL) if self.machine.gpu else (p.GENERATE_VEC,)
         lane = next((level for level in reversed(self.levels) if level.kind in kinds), None)
         stride = abs(view.offset.steps.get(lane, 0)) if lane else 0
-        if self.machine.gpu:
-            is_near = view.buffer.is_local or (view.buffer.is_temporary and _is_small(view))
-            return 1 if is_near else 4 * min(max(stride / view.buffer.width, 1), _UNCOALESCED)
+        if gpu := self.machine.gpu:
+            buffer = view.buffer
+            if buffer.is_local or (buffer.is_temporary and buffer.bytes <= _PRIVATE_BYTES):
+                return 1
+            # The warps take turns, each with a transaction for every line that it touches.
+            return _WARPS_AT_ONCE * min(max(stride / buffer.width, 1), gpu.warp)
         if lane is None or not stride:
             return 1
         if stride == view.buffer.width:
@@ -140,10 +141,6 @@ class Ledger:
 
 _ON_GRIDS = (p.GENERATE_GLOBAL, p.GENERATE_GROUP, p.GENERATE_LOCAL)
 _SHARED = (p.GENERATE_PAR, *_ON_GRIDS)
-
-
-def _is_small(view: View) -> bool:
-    return view.buffer.bytes <= 1024
 
 
 def _processors(machine: Machine) -> dict[Primitive, int]:

@@ -31,6 +31,8 @@ from lift.ir.terms import Call, Function, Idx, Lam, Let, Term, Var, size_of, unl
 from lift.ir.types import Array, Scalar, Tuple, Type, has_array, shape_of
 
 _UNKNOWN_TRIPS = 100
+_OVERLAPPED_STEPS = 16
+"""A processor runs ahead into the next fold, if this one is no longer than this."""
 _WEIGHTS = {"Div": 8, "Sqrt": 8, "remainder": 24, "Min": 3, "Max": 3}
 """In additions."""
 _CALLED = dict.fromkeys(("Exp", "Log", "Log2", "Sin", "Cos", "Tanh", "Erf", "Pow", "Atan2"), 40)
@@ -42,6 +44,7 @@ class Walk:
         self._ledger = Ledger(machine)
         self._values: dict[Term, Value] = {}
         self._indices: dict[Any, Index] = {}
+        self._states: set[Term] = set()
 
     def program(self, function: Function) -> Estimate:
         for param in function.params:
@@ -141,7 +144,10 @@ class Walk:
         if not (isinstance(state, View) and state.buffer.is_temporary):
             self.write(init, state := allocate(init.type))
         scalar = shape_of(init.type)[1]
-        chained = not isinstance(scalar, Scalar) or scalar.is_float
+        is_long = trips > _OVERLAPPED_STEPS or init in self._states
+        chained = is_long and (not isinstance(scalar, Scalar) or scalar.is_float)
+        assert isinstance(step, Lam)
+        self._states.add(step.params[0])
         with self._ledger.loop(op, trips, chained) as k:
             if op is p.WHILE:
                 self.value(self._enter(args[0], state))

@@ -193,9 +193,20 @@ def load_file(path: Path) -> Module:
     return _Loader().file(path, None)
 
 
-def load_text(text: str, name: str = "<text>") -> Module:
-    """Imports are relative to the working directory."""
-    return _Loader().text(text, name, Path())
+def load_text(text: str, name: str = "<text>", folder: Path = Path()) -> Module:
+    """Imports are relative to the folder, which is the working directory by default."""
+    return _Loader().text(text, name, folder)
+
+
+def read_source(path: Path, site: Span | None = None) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return file.read(MAX_CHARACTERS + 1)
+    except UnicodeDecodeError:
+        raise ProgramError(f"{path} is not UTF-8 text", site, "Save it as UTF-8.") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ProgramError(f"can't read {path}: {cause}", site) from None
 
 
 @cache
@@ -215,15 +226,8 @@ class _Loader:
     loading: list[Path] = field(default_factory=list)
 
     def file(self, path: Path, site: Span | None) -> Module:
-        try:
-            key = path.resolve()
-            with path.open(encoding="utf-8-sig") as file:
-                text = file.read(MAX_CHARACTERS + 1)
-        except UnicodeDecodeError:
-            raise ProgramError(f"{path} is not UTF-8 text", site, "Save it as UTF-8.") from None
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise ProgramError(f"can't read {path}: {cause}", site) from None
+        text = read_source(path, site)
+        key = path.resolve()
         if key in self.loading:
             cycle = " imports ".join(
                 p.name for p in [*self.loading[self.loading.index(key) :], key]

@@ -1,0 +1,40 @@
+"""The programs that rules reach from one program, as a graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from explore.spaces.goals import goal_of
+from explore.spaces.result import Space
+from explore.spaces.search import Limits, breadth_first
+from explore.spaces.starts import chosen_rules, start_of
+from lift.guard import guarded
+from lift.ir.errors import InputError
+from lift.program import Program
+from lift.targets import find_target
+
+__all__ = ["Space", "space"]
+
+
+@guarded
+def space(program: Program, /, *args: Any, **named: Any) -> Space:
+    """Enumerate the programs that rules reach, nearest first, for inputs like these.
+
+    With no inputs, the sizes stay open. The options are `depth`, `limit`, `budget`, `rules`,
+    `goal`, `strategy`, `target`, `device`, `profile` and `exact`. Ctrl-C ends the search, and
+    gives what it has found.
+    """
+    if not isinstance(program, Program):
+        hint = "Make one with lift.load or lift.parse."
+        raise InputError(f"space needs a Program, not {type(program).__name__}", hint=hint)
+    bounds = program._options(args, named, depth=None, limit=None, budget=None)
+    where = program._options(args, named, target=None, device=None, profile=None)
+    how = program._options(args, named, rules=None, goal=None, strategy=None, exact=False)
+    limits = Limits.of(**bounds, has_goal=how["goal"] is not None)
+    has_inputs = args or named or not program.inputs
+    instance = program._template.instance(program._arguments(args, named)) if has_inputs else None
+    has_target = any(choice is not None for choice in where.values())
+    target = find_target(*where.values()) if has_target else None
+    start = start_of(program, instance, target, how["strategy"], how["exact"])
+    goal = None if how["goal"] is None else goal_of(how["goal"], start)
+    return breadth_first(start, chosen_rules(start, how["rules"]), limits, goal)

@@ -1,0 +1,90 @@
+"""A program in a space. It keeps only the move that first led to it, so that many fit in memory."""
+
+from __future__ import annotations
+
+import threading
+
+from explore.cost import Estimate
+from explore.moves import Move
+from explore.spaces.starts import Start
+from lift.guard import guarded
+from lift.ir.memo import cached_property
+from lift.program import Program
+from lift.rewrites.derivation import Derivation
+from lift.rewrites.plans import write_plan
+from lift.rewritten import source_of
+from lift.template import Template
+
+_KEPT_DERIVATIONS = 512
+
+
+class Replayer:
+    """Gives a node its terms again. Neighbours share ancestors, so that takes about one step."""
+
+    def __init__(self, start: Start) -> None:
+        self.start = start
+        self._recent: dict[Node, Derivation] = {}
+
+    def derivation(self, node: Node) -> Derivation:
+        if len(self._recent) > _KEPT_DERIVATIONS:
+            self._recent = {}
+        recent, pending = self._recent, []
+        while node.origin and node not in recent:
+            pending.append((node, node.origin[1]))
+            node = node.origin[0]
+        derivation = recent.get(node, self.start.derivation)
+        for following, move in reversed(pending):
+            derivation = recent[following] = move.apply(derivation)
+        return derivation
+
+
+class Node(Program):
+    """A `Program` like any other, which is parsed when it is first used."""
+
+    def __init__(
+        self, replayer: Replayer, number: int, origin: tuple[Node, Move] | None, estimate: Estimate
+    ) -> None:
+        self._replayer = replayer
+        self._bound = replayer.start.program._bound
+        self._compiled = {}
+        self._lock = threading.Lock()
+        self.number = number
+        """Its place in the order in which the programs were found."""
+        self.origin = origin
+        self.estimate = estimate
+        self.depth: int = origin[0].depth + 1 if origin else 0
+
+    @cached_property
+    def _template(self) -> Template:  # type: ignore[override]
+        return self._replayer.start.program._reparsed(self.derivation.function)._template
+
+    @property
+    @guarded
+    def derivation(self) -> Derivation:
+        return self._replayer.derivation(self)
+
+    @property
+    def cost(self) -> float:
+        """In estimated cycles."""
+        return self.estimate.cycles
+
+    @property
+    def steps(self) -> list[str]:
+        """A shortest way here from the start, as words for `lift rewrite`."""
+        steps, origin = [], self.origin
+        while origin:
+            steps.append(str(origin[1]))
+            origin = origin[0].origin
+        return steps[::-1]
+
+    @property
+    def plan(self) -> str:
+        """A strategy's steps, if the search started after one, and then `steps`, as a plan."""
+        return write_plan(self.derivation.steps)
+
+    @guarded
+    def __str__(self) -> str:
+        return source_of(self.derivation.function)
+
+    def __repr__(self) -> str:
+        return f"<Program {self.number} of a space: depth {self.depth}, cost {self.cost:.3g}>"

@@ -1,0 +1,137 @@
+"""Breadth-first search, so that the first way to each program is a shortest one."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from explore.cost import estimate
+from explore.moves import Move, moves, recent_digest
+from explore.spaces.goals import Goal
+from explore.spaces.nodes import Node, Replayer
+from explore.spaces.result import Edge, Space, Stop
+from explore.spaces.starts import Start
+from lift.ir.errors import InputError
+from lift.rewrites.derivation import Derivation
+
+DEPTH, _PROGRAMS = 3, 10_000
+"""Where the caller limits nothing."""
+_GOAL_SECONDS, _MOST_PROGRAMS = 60, 100_000
+
+Report = Callable[[int, int, Node], None]
+"""Told the number of programs, the depth that is being filled, and the cheapest program."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    depth: float
+    programs: float
+    seconds: float
+
+    @staticmethod
+    def of(depth: Any, limit: Any, budget: Any, has_goal: bool) -> Limits:
+        """What isn't given is left open as far as the search still ends."""
+        _check("depth", depth, Integral, "a whole number", 0)
+        _check("limit", limit, Integral, "a whole number", 1)
+        _check("budget", budget, Real, "a number of seconds", 0)
+        if depth is None and limit is None and budget is None:
+            if has_goal:
+                return Limits(math.inf, math.inf, _GOAL_SECONDS)
+            return Limits(DEPTH, _PROGRAMS, math.inf)
+        if limit is None and budget is None:
+            limit = _MOST_PROGRAMS
+        return Limits(*(math.inf if each is None else each for each in (depth, limit, budget)))
+
+
+def _check(name: str, value: Any, kind: type, words: str, least: int) -> None:
+    is_number = isinstance(value, kind) and not isinstance(value, bool)
+    if value is not None and not (is_number and value >= least):
+        raise InputError(f"{name} must be {words}, at least {least}, not {value!r}")
+
+
+def breadth_first(
+    start: Start,
+    rules: Sequence[str],
+    limits: Limits,
+    goal: Goal | None = None,
+    report: Report | None = None,
+) -> Space:
+    run = _Search(start, rules, limits, goal, report)
+    try:
+        stopped = run.explore()
+    except KeyboardInterrupt:
+        stopped = "interrupted"
+    # Made from the edges, the programs are consistent with them wherever Ctrl-C came.
+    programs = dict.fromkeys([run.first, *(edge.target for edge in run.edges)])
+    return Space(tuple(programs), run.edges, stopped, run.found if stopped == "goal" else None)
+
+
+class _Search:
+    def __init__(
+        self,
+        start: Start,
+        rules: Sequence[str],
+        limits: Limits,
+        goal: Goal | None,
+        report: Report | None,
+    ) -> None:
+        self._start, self._rules, self._limits = start, rules, limits
+        self._goal, self._report = goal, report
+        self._deadline = time.monotonic() + limits.seconds
+        self._replayer = Replayer(start)
+        self._known: dict[bytes, Node] = {}
+        self._pending: deque[Node] = deque()
+        self.edges: list[Edge] = []
+        self.found: Node | None = None
+        self.first = self._best = self._add(start.derivation, None)
+
+    def explore(self) -> Stop:
+        while self._pending and not self.found:
+            if self._pending[0].depth >= self._limits.depth:
+                return self._beyond_the_depth()
+            if stopped := self._expand(self._pending.popleft()):
+                return stopped
+        return "goal" if self.found else "saturated"
+
+    def _beyond_the_depth(self) -> Stop:
+        """If the deepest programs lead to no new one, the space is whole after all."""
+        count = len(self.edges)
+        while self._pending:
+            if self._expand(self._pending.popleft()):
+                del self.edges[count:]
+                return "depth"
+        return "saturated"
+
+    def _expand(self, node: Node) -> Stop | None:
+        derivation, limits = self._replayer.derivation(node), self._limits
+        wanted = self._goal.numbers if self._goal else ()
+        for rule in self._rules:
+            if time.monotonic() >= self._deadline:
+                return "time"
+            for move, after in moves(derivation, [rule], wanted=wanted):
+                if (target := self._known.get(recent_digest(after.function))) is None:
+                    if node.depth >= limits.depth or len(self._known) >= limits.programs:
+                        return "programs"
+                    target = self._add(after, (node, move))
+                    self._best = min(self._best, target, key=lambda each: each.cost)
+                self.edges.append(Edge(node, target, move))
+                if self._report:
+                    self._report(len(self._known), node.depth + 1, self._best)
+                if self.found or time.monotonic() >= self._deadline:
+                    return "goal" if self.found else "time"
+        return None
+
+    def _add(self, derivation: Derivation, origin: tuple[Node, Move] | None) -> Node:
+        function = derivation.function
+        cost = estimate(function, self._start.machine)
+        node = Node(self._replayer, len(self._known), origin, cost)
+        self._known[recent_digest(function)] = node
+        self._pending.append(node)
+        if self._goal and self._goal.is_met(function):
+            self.found = node
+        return node

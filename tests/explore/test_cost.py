@@ -1,0 +1,109 @@
+"""The estimate counts what can be counted by hand, and ranks what is known to be faster."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from example_inputs import inputs_of
+from rewriting import derivation_of
+
+import lift
+from explore.cost import estimate
+from lift.ir.machine import Machine
+from lift.ir.profiles import PROFILES
+from lift.rewrites.default import default
+from lift.rewrites.derivation import Derivation
+
+CPU = Machine(cores=4, vector_bytes=32, registers=16, l1_bytes=32 << 10, l2_bytes=512 << 10)
+GPU = PROFILES["desktop"]
+EXAMPLES = Path(__file__).parents[2] / "examples"
+N = 1024
+
+
+def cost(body, machine=CPU):
+    source = f"def f(A: [{N}][{N}]Float32, xs: [{N * N}]Float32) = {body}"
+    return estimate(derivation_of(source).function, machine)
+
+
+def start(name, inputs, machine):
+    program = lift.load(EXAMPLES / f"{name}.lift")
+    template = program._template
+    function = template.instance(program._arguments(inputs, {})).function
+    return Derivation(function, template.rules, machine)
+
+
+@pytest.mark.parametrize(
+    ("body", "operations", "accesses"),
+    [
+        ("xs >> Map(x => x * x + 1)", 2, 2),
+        ("xs >> Map(x => x * x) >> Map(x => x + 1)", 2, 4),
+        ("A >> Join >> Reverse >> Split(4) >> Map(Map(x => x + 1))", 1, 2),
+        ("Dot(xs, xs)", 2, 4),
+        (
+            "A >> Map(a => A >> Map(b => Zip(a, b) >> Reduce((s, (x, y)) => s + x * y, 0)))",
+            2 * N,
+            2 * N + 1,
+        ),
+        ("Iterate(5, Map(x => x + 1), xs)", 5, 14),
+    ],
+)
+def test_operations_and_bytes_are_counted(body, operations, accesses):
+    found = cost(body)
+    assert (found.operations, found.bytes) == (operations * N * N, 4 * accesses * N * N)
+
+
+def nest(outer, inner, read="A[i][8 * o + j]"):
+    return f"{outer}({N}, i => Generate({N // 8}, o => {inner}(8, j => {read} * 2)))"
+
+
+def grid(read):
+    return f"GenerateGlobal({N}, i => GenerateGlobal({N}, j => {read} * 2))"
+
+
+@pytest.mark.parametrize(
+    ("better", "worse", "machine"),
+    [
+        ("xs >> Map(x => x * x + 1)", "xs >> Map(x => x * x) >> Map(x => x + 1)", CPU),
+        ("A >> Map(Sum)", "A >> Transpose >> Map(Sum)", CPU),
+        ("xs >> Map(Abs)", "xs >> Map(Exp)", CPU),
+        (nest("GeneratePar", "Generate"), nest("Generate", "Generate"), CPU),
+        (nest("Generate", "GenerateVec"), nest("Generate", "Generate"), CPU),
+        (nest("Generate", "GenerateVec"), nest("Generate", "GenerateVec", "A[8 * o + j][i]"), CPU),
+        ("Generate(8, i => xs[i] + 1)", "GeneratePar(8, i => xs[i] + 1)", CPU),
+        (grid("A[i][j]"), grid("A[j][i]"), GPU),
+        (grid("A[i][j]"), nest("GenerateGlobal", "Generate"), GPU),
+        (nest("GenerateGlobal", "Generate"), nest("Generate", "Generate"), GPU),
+    ],
+)
+def test_what_is_known_to_be_faster_costs_less(better, worse, machine):
+    assert 1.3 * cost(better, machine).cycles < cost(worse, machine).cycles
+
+
+def test_cutting_a_sum_does_not_shorten_its_chain_of_additions():
+    whole = cost(f"Fold({N}, 0, (s, k) => s + xs[k])")
+    cut = cost(f"Fold({N // 4}, 0, (s, o) => Fold(4, s, (t, k) => t + xs[4 * o + k]))")
+    assert cut.cycles >= whole.cycles
+
+
+@pytest.mark.parametrize("machine", [CPU, GPU])
+def test_the_default_schedule_of_a_product_is_far_cheaper_and_not_beyond_the_peak(machine):
+    naive = start("gemm", [np.zeros((512, 512), np.float32)] * 2, machine)
+    scheduled = estimate(default()(naive).function, machine)
+    assert 20 * scheduled.cycles < estimate(naive.function, machine).cycles
+    lanes = 4 * machine.gpu.warp if machine.gpu else machine.vector_bytes // 4
+    assert scheduled.cycles > 512**3 / (2 * lanes * machine.cores)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.lift")))
+def test_every_example_has_a_cost_as_written_and_as_scheduled(name):
+    written = start(name, inputs_of(name, 1), CPU)
+    before, after = (estimate(each.function, CPU) for each in (written, default()(written)))
+    assert 0 < after.cycles < 2 * before.cycles < np.inf
+
+
+def test_an_open_size_counts_as_64_and_an_empty_array_is_free():
+    def of(length):
+        return estimate(derivation_of(f"def f(xs: [{length}]Int) = Dot(xs, xs)").function, CPU)
+
+    assert of("N") == of(64)
+    assert of(0).cycles == 0
