@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lift.rewrites.derivation import Rewrite
 from lift.rewrites.rule import Rule
@@ -55,7 +55,7 @@ _KINDRED = (
 """Purposes that make one idea together."""
 
 _MOST_RUNS = 12
-"""With more, each stage's runs become one."""
+"""With more, runs that take turns become one, and then those of each stage."""
 _MOST_PHRASES = 4
 
 
@@ -76,12 +76,24 @@ class Run:
         text = f"{', '.join(others)} and {last}" if others else last
         return text[0].upper() + text[1:]
 
+    def then(self, other: Run) -> Run:
+        return Run(
+            range(self.positions.start, other.positions.stop),
+            tuple(dict.fromkeys(self.purposes + other.purposes)),
+            tuple(dict.fromkeys(self.stages + other.stages)),
+        )
+
+    def covers(self, other: Run) -> bool:
+        return {*other.purposes} <= {*self.purposes} and {*other.stages} <= {*self.stages}
+
 
 def runs_of(steps: Sequence[Rewrite], rules: Mapping[str, Rule]) -> list[Run]:
     """Every step is in one run, and the runs are in order."""
     runs = _merged(_deeds(steps, rules), lambda a, b: _schedules_copy(a, b, steps), retitle=False)
     runs = _merged(runs, _are_kindred)
     runs = _merged(runs, lambda a, b: b.purposes == ("unroll",) and a.stages == b.stages)
+    if len(runs) > _MOST_RUNS:
+        runs = _without_rounds(runs)
     if len(runs) > _MOST_RUNS and len({run.stages for run in runs if run.stages}) > 1:
         return _merged(runs, lambda a, b: a.stages == b.stages != ())
     return runs
@@ -93,14 +105,23 @@ def _merged(
     """Each run joins the one before it, if they belong together."""
     merged: list[Run] = []
     for run in runs:
-        if not merged or not belong(last := merged[-1], run):
+        if merged and belong(merged[-1], run):
+            merged[-1] = merged[-1].then(run if retitle else replace(run, purposes=()))
+        else:
             merged.append(run)
-            continue
-        merged[-1] = Run(
-            range(last.positions.start, run.positions.stop),
-            tuple(dict.fromkeys(last.purposes + run.purposes)) if retitle else last.purposes,
-            tuple(dict.fromkeys(last.stages + run.stages)),
-        )
+    return merged
+
+
+def _without_rounds(runs: Iterable[Run]) -> list[Run]:
+    """Two runs that take turns become one."""
+    merged: list[Run] = []
+    for run in runs:
+        if merged and merged[-1].covers(run):
+            merged[-1] = merged[-1].then(run)
+        elif len(merged) > 1 and merged[-2].covers(run):
+            merged[-2:] = [merged[-2].then(merged[-1]).then(run)]
+        else:
+            merged.append(run)
     return merged
 
 

@@ -44,6 +44,12 @@ def test_many_runs_become_one_for_each_stage():
     assert folded(script) == [("Share among the cores and vectorise", 3)] * 7
 
 
+def test_runs_that_take_turns_become_one():
+    script = "distribute:a index-form " * 20 + "parallelise:a"
+    title = "Choose what to store and write patterns as loops"
+    assert folded(script) == [(title, 40), ("Share among the cores", 1)]
+
+
 def test_a_users_rule_goes_by_its_name_even_if_it_hides_another():
     rules = Catalogue({"split": replace(RULES["split"], level="user")})
     assert folded("split:a split:a vectorise:a", rules) == [("Apply split", 2), ("Vectorise", 1)]
