@@ -1,19 +1,24 @@
 """`lift rules`."""
 
 import textwrap
+from collections import Counter
+from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Exit, Option
 
 from lift.cli import options
-from lift.cli.console import print_json
+from lift.cli.console import counted, print_json
 from lift.cli.loading import load_rules
+from lift.cli.progress import progress
 from lift.cli.rule_calls import signature
+from lift.ir.errors import InputError
+from lift.rewrites.catalogue import Catalogue
 from lift.rewrites.rule import REQUIRED, Rule
 from lift.syntax.modules import load_file
-from lift.targets import find_target
+from lift.targets import Target, find_target
 
 _WIDTH = 96
 _MARGIN = "    "
@@ -25,18 +30,60 @@ def rules(
     ] = None,
     rule_files: options.RuleFiles = None,
     target: options.RulesTarget = None,
+    verify: Annotated[
+        bool,
+        Option(
+            "--verify",
+            help="Prove or test each rule: yours if you give any, else the target's, else all.",
+        ),
+    ] = False,
     json: options.Json = False,
 ) -> None:
-    """List the rules, by level."""
+    """List the rules by level, or verify them."""
     catalogue = load_rules(load_file(file) if file else None, rule_files)
-    if target is not None:
-        catalogue = catalogue.over(find_target(target).rules)
+    machine = None if target is None else find_target(target)
+    if verify:
+        if file and not catalogue.own:
+            hint = (
+                "Write each as `rule name = left ~> right`. With no file, --verify checks Lift's."
+            )
+            raise InputError(f"{file} has no rules", hint=hint)
+        _verify(catalogue, machine, json)
+        return
+    if machine:
+        catalogue = catalogue.over(machine.rules)
     if json:
         print_json({"rules": list(map(_report, catalogue.values()))})
         return
     levels = groupby(catalogue.values(), lambda rule: rule.level)
     sections = ["\n\n".join([level, *map(_entry, members)]) for level, members in levels]
     print("\n\n".join(sections))
+
+
+def _verify(catalogue: Catalogue, target: Target[Any] | None, json: bool) -> None:
+    from lift.verification import uses_of, verify
+
+    targets = target.rules if target else {}
+    chosen, verdicts = catalogue.own or targets or catalogue, []
+    width = max(map(len, chosen))
+    with progress() as shown:
+        uses: dict[str, Any] = {}
+        if target and chosen is targets:
+            shown.update(f"compiling the sample programs for {target.name}")
+            uses = uses_of(chosen, target.strategy(), target.machine)
+        for done, (name, rule) in enumerate(chosen.items()):
+            shown.update(f"verifying {name}, rule {done + 1} of {len(chosen)}")
+            verdicts.append(verify(rule, uses.get(name)))
+    counts = Counter(verdict.status for verdict in verdicts)
+    if json:
+        print_json({"rules": list(map(asdict, verdicts)), "counts": counts})
+    else:
+        print("\n".join(f"{verdict.name:<{width}}  {verdict}" for verdict in verdicts))
+        print(f"\n{counted(len(verdicts), 'rule')}: ", end="")
+        print(", ".join(f"{count} {status}" for status, count in sorted(counts.items())))
+    # A machine may have no use for some of the rules that every accelerator gets.
+    if any(each.counterexample or not (each.passed or each.name in uses) for each in verdicts):
+        raise Exit(1)
 
 
 def _entry(rule: Rule) -> str:

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import z3
 
-from lift.ir.prover import Encoding
-from lift.ir.sizes import UNBOUNDED, Atom, Interval, Operation, Size, Symbol, size
+from lift.ir.prover import Comparison, Condition, Encoding, compare, prove
+from lift.ir.sizes import OPERATORS, UNBOUNDED, Atom, Interval, Operation, Size, Symbol, size
 from lift.ir.types import Scalar
 
 _STEPS = 400_000
@@ -34,8 +36,13 @@ class _Division:
 class Arithmetic(Encoding):
     """`ranges` gathers facts that only define its own variables, so they rule out no sizes."""
 
-    def __init__(self) -> None:
+    def __init__(self, given: Iterable[Condition]) -> None:
+        """The caller must assume the given conditions in all that it checks."""
         super().__init__()
+        self._bounds = tuple(filter(_is_plain, given))
+        self._reduced = cache(self._reduce)
+        self.divisors: dict[Symbol, None] = {}
+        """The lengths in divisors that are not known to be positive."""
         self._serials = itertools.count()
         self._divisions: list[_Division] = []
 
@@ -51,6 +58,24 @@ class Arithmetic(Encoding):
         self._atoms[symbol] = value
         return size(symbol)
 
+    def size(self, value: Size) -> Any:
+        return super().size(value.map_atoms(self._reduced))
+
+    def _reduce(self, atom: Atom) -> Size:
+        """Without remainders and exact divisions by what is positive, so that terms can cancel."""
+        if isinstance(atom, Symbol):
+            return size(atom)
+        a, b = (operand.map_atoms(self._reduced) for operand in (atom.left, atom.right))
+        if atom.operator not in "/%" or b.constant is not None:
+            return OPERATORS[atom.operator](a, b)
+        positive = compare(b, ">", 0)
+        if not (_is_plain(positive) and prove(positive, self._bounds)):
+            lengths = (each for each in b.atoms() if isinstance(each, Symbol))
+            self.divisors |= dict.fromkeys(each for each in lengths if each.interval[0] == 0)
+            return OPERATORS[atom.operator](a, b)
+        whole, rest = _multiples(a, b)
+        return whole + rest // b if atom.operator == "/" else rest - rest // b * b
+
     def operation(self, name: str, a: Any, b: Any) -> Any:
         if name not in "/%" or z3.is_int_value(z3.simplify(b)):
             return super().operation(name, a, b)
@@ -58,8 +83,7 @@ class Arithmetic(Encoding):
         return division.quotient if name == "/" else division.remainder
 
     def _atom(self, atom: Atom) -> Any:
-        is_division = isinstance(atom, Operation) and atom.operator in "/%"
-        if isinstance(atom, Operation) and is_division and atom not in self._atoms:
+        if isinstance(atom, Operation) and atom.operator in "/%" and atom not in self._atoms:
             whole, rest = _multiples(atom.left, atom.right)
             divisor, dividend = self.size(atom.right), self.size(rest)
             part = self.operation(atom.operator, dividend, divisor) if rest.terms else dividend
@@ -93,6 +117,8 @@ class Arithmetic(Encoding):
         for old in self._divisions:
             same = z3.And(old.dividend == a, old.divisor == b)
             self.ranges.append(z3.Implies(same, z3.And(old.quotient == q, old.remainder == r)))
+            for other in (old.quotient, -old.quotient) if old.divisor.eq(b) else ():
+                self.ranges.append(z3.Implies(b > 0, _scales(q, other, b)))
         self._divisions.append(_Division(a, b, q, r))
         return self._divisions[-1]
 
@@ -121,6 +147,19 @@ def wrapped(value: Any, type: Scalar) -> Any:
 def within(value: Any, interval: Interval) -> Any:
     low, high = interval
     return z3.And([value >= low] * math.isfinite(low) + [value <= high] * math.isfinite(high))
+
+
+def _scales(p: Any, q: Any, factor: Any) -> Any:
+    """How `p + q` bounds the sum of their multiples by a positive factor, near 0."""
+    total, scaled = p + q, factor * p + factor * q
+    above = [z3.Implies(total >= k, scaled >= k * factor) for k in range(-2, 3)]
+    return z3.And(*above, *(z3.Implies(total <= k, scaled <= k * factor) for k in range(-2, 3)))
+
+
+def _is_plain(condition: Condition) -> bool:
+    return isinstance(condition, Comparison) and not any(
+        (condition.left - condition.right).operations()
+    )
 
 
 def _multiples(a: Size, b: Size) -> tuple[Size, Size]:

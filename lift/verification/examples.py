@@ -49,14 +49,19 @@ class Example:
     """Steps to take before the rule's own."""
     types: Sequence[str] = _TYPES
 
+    def used(self, table: str) -> dict[str, str]:
+        """Those of the shipped inputs, or of the unknown functions, that it names."""
+        words = re.findall(r"\w+", self.body)
+        return {name: text for name, text in shipped()[table].items() if name in words}
+
     def program(self, type: str, sizes: Mapping[str, int] | None = None) -> Function:
         """The example for a scalar type, with its sizes open unless they are given."""
-        words = set(re.findall(r"\w+", self.body))
-        inputs = [f"{name}: {t}" for name, t in shipped()["inputs"].items() if name in words]
+        inputs = ", ".join(f"{name}: {text}" for name, text in self.used("inputs").items())
+        units = ((name, *text.split(" => ", 1)) for name, text in self.used("unknown").items())
         lines = [
             *(f"def {name} = {value}" for name, value in (sizes or {}).items()),
-            *(f"def {name}{text}" for name, text in shipped()["unknown"].items() if name in words),
-            f"def example({', '.join(inputs)}) = {self.body}",
+            *(f"def {name}{params} = Unit({body})" for name, params, body in units),
+            f"def example({inputs}) = {self.body}",
         ]
         module = load_text(re.sub(r"\bT\b", type, "\n".join(lines)), "<example>")
         return open_entry(module.entry()).function
@@ -70,7 +75,7 @@ class Example:
 
     def schema(self, rule: Rule) -> Schema:
         before = self.program(self.types[-1])
-        after = self.rewritten(rule, before, exact=True)
+        after = self.rewritten(rule, before, exact=False)
         given = tuple(each.condition for each in after.requirements)
         return Schema(before.body, after.body, before.params, given, _needs(before, after))
 
@@ -80,7 +85,9 @@ def examples_of(name: str) -> list[Example]:
     examples = []
     for entry in shipped()["rules"].get(name, ()):
         options = entry.get("parameters", {})
-        programs = [(body, key == "prove") for key in ("prove", "test") for body in entry.get(key, ())]
+        programs = [
+            (body, key == "prove") for key in ("prove", "test") for body in entry.get(key, ())
+        ]
         for (body, is_generic), values in product(programs, product(*options.values())):
             examples.append(
                 Example(
@@ -149,5 +156,7 @@ class Examples:
         example = self._examples[case.picks["example"]]
         before = example.program(example.types[case.picks["type"] % len(example.types)], case.sizes)
         parameters = {name: str(value) for name, value in example.parameters.items()}
-        trial = Trial(before, "", bindings=parameters)
-        return applied(trial, self._rule, lambda exact: example.rewritten(self._rule, before, exact))
+        trial = Trial(before, "", bindings=example.used("unknown") | parameters)
+        return applied(
+            trial, self._rule, lambda exact: example.rewritten(self._rule, before, exact)
+        )

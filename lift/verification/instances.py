@@ -44,7 +44,7 @@ class Instances:
         assert rule.text is not None
         self._rule, self._text, self._schemas = rule, rule.text, schemas
         self.numbers: Sequence[float] = sorted({n for each in schemas for n in numbers_in(each)})
-        self._sizes = [Sizes(schema, self.numbers) for schema in schemas]
+        self._sizes = list(map(Sizes, schemas))
 
     def draw(self, random: Random, progress: float) -> Case | None:
         position = random.randrange(len(self._schemas))
@@ -80,13 +80,14 @@ class Instances:
             unmet = [each for each in schema.needed if is_false(each.condition, sizes)]
             if unmet:
                 fault = "the right side needs a condition that the rule doesn't state"
-                hint = f"It could end with `where {unmet[0].condition}`."
+                hint = f"To state it, add `where {unmet[0].condition}`."
             elif schema.error and isinstance(refusal, ProgramError):
                 fault, hint = "the right side can't take the place of the left", ""
             else:
                 raise
         text = " ".join(self._text.definition.right.span.text.split())
         other = _Instance(self._text, schema, sizes, case.picks).unchecked_right()
+        hint = hint if isinstance(other, str) else ""
         return replace(trial, after=other, fault=fault, hint=hint, right_text=text)
 
     def _applied(self, trial: Trial, parameters: Mapping[str, float]) -> Trial:

@@ -6,9 +6,7 @@ So a proof knows nothing of floats, but that the operands of `+` and `*` may cha
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from fractions import Fraction
-from math import copysign, isfinite
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import z3
@@ -21,7 +19,12 @@ from lift.ir.types import BOOL, Scalar, Type
 from lift.verification.arithmetic import wrapped
 from lift.verification.universe import Universe
 
-_RING = {s.ADD: operator.add, s.SUB: operator.sub, s.MUL: operator.mul, s.NEG: operator.neg}
+_RING: dict[Primitive, Callable[..., Any]] = {
+    s.ADD: operator.add,
+    s.SUB: operator.sub,
+    s.MUL: operator.mul,
+    s.NEG: operator.neg,
+}
 """These commute with wrapping."""
 
 
@@ -33,7 +36,8 @@ def constant(universe: Universe, term: Lit, type: Type) -> Any:
     value = term.value
     if is_integer(type) or type == BOOL:
         return z3.IntVal(int(value))
-    return universe.unknown((type, Fraction(value) if isfinite(value) else None, copysign(1, value)))
+    # 0.0 and -0.0 are equal as keys, and are not the same number.
+    return universe.unknown((type, value, str(value).startswith("-")))
 
 
 def operate(
@@ -48,8 +52,11 @@ def operate(
         exact = [wrapped(arg, own) for arg in args]
         if op in s.INDEX_OPERATORS:
             return universe.numbers.operation(s.INDEX_OPERATORS[op], *exact)
+        if op.name == "Abs":
+            return z3.If(exact[0] < 0, -exact[0], exact[0])
         if op.name in RELATIONS:
-            return z3.If(RELATIONS[op.name](*exact), 1, 0)
+            universe.tests.append(RELATIONS[op.name](*exact))
+            return z3.If(universe.tests[-1], 1, 0)
         if op in s.CASTS.values() and is_integer(result):
             return exact[0]
     if op in (s.ADD, s.MUL):

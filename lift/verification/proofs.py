@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -12,10 +12,11 @@ import numpy as np
 import z3
 
 from lift.ir.primitives import INDEX
-from lift.ir.prover import Z3_LOCK, negate
+from lift.ir.prover import Z3_LOCK, compare, negate
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Call, Term, Var, walk
 from lift.ir.types import INT, Type, assemble, leaves, shape_of
+from lift.verification.arithmetic import Arithmetic
 from lift.verification.ranges import Ranges
 from lift.verification.sampling import MAX_ELEMENTS, Sizes, at_sizes
 from lift.verification.schemas import Schema, known, lengths_of
@@ -24,6 +25,7 @@ from lift.verification.universe import Universe, UnprovableError
 
 _BOUNDS = (4, 200, MAX_ELEMENTS)
 _READ_ELEMENTS = 2000
+_BRANCHES = 4
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,25 @@ def objection(schema: Schema, unknowns: Collection[object] = ()) -> str:
         return "its right side has no type for all sizes at once"
     with Z3_LOCK:
         try:
-            for claim, denial, problem in _denials(schema, unknowns, {}):
-                answer, _ = problem.check(denial)
-                if answer == z3.unknown:
-                    return f"z3 can't decide whether {claim}"
-                if answer == z3.sat:
-                    return problem.excuse(claim)
+            return _objection(schema, unknowns, may_split=True)
         except UnprovableError as error:
             return str(error)
+
+
+def _objection(schema: Schema, unknowns: Collection[object], may_split: bool) -> str:
+    for claim, denial, problem in _denials(schema, unknowns, {}):
+        answer, _ = problem.check(denial)
+        if answer == z3.sat:
+            return problem.excuse(claim)
+        if answer == z3.unsat:
+            continue
+        divisors = [size(each) for each in problem.numbers.divisors]
+        if not (may_split and divisors):
+            return f"z3 can't decide whether {claim}"
+        # Index arithmetic is simpler where no divisor is 0; and where one is, arrays are empty.
+        cases = [[compare(n, ">", 0) for n in divisors], *([compare(n, "==", 0)] for n in divisors)]
+        parts = (replace(schema, given=(*schema.given, *case)) for case in cases)
+        return next(filter(None, (_objection(part, unknowns, False) for part in parts)), "")
     return ""
 
 
@@ -60,7 +73,10 @@ def suspects(schema: Schema) -> list[Suspect]:
         found = [_Problem(schema, (), as_ints).suspect([])]
         with suppress(UnprovableError):
             for _, denial, problem in _denials(schema, (), as_ints):
-                found.append(problem.suspect(denial))
+                # What z3 takes for unknown can mislead it, so it is made to try each branch too.
+                tests = problem.universe.tests[:_BRANCHES]
+                for branch in [[], *([each] for test in tests for each in (test, z3.Not(test)))]:
+                    found.append(problem.suspect([*denial, *branch]))
     return [each for each in found if each]
 
 
@@ -98,8 +114,8 @@ class _Problem:
         types: Mapping[Type, Type],
         typed: bool = False,
     ) -> None:
-        self._schema, self._types, self.universe = schema, types, Universe()
-        self.numbers = numbers = self.universe.numbers
+        self.numbers = numbers = Arithmetic(schema.given)
+        self._schema, self._types, self.universe = schema, types, Universe(numbers)
         self.indices = cache(lambda depth: numbers.index())
         self.functions = {f.op: f for f in schema.functions.values()}
         self._values: dict[Term, Any] = {
@@ -126,11 +142,13 @@ class _Problem:
             return f"z3 doesn't find that {claim}"
         if self.universe.has_folds:
             return "its folds don't take the same steps, so a proof would need induction"
-        return "it rests on arithmetic that the prover leaves unknown, such as that of floats"
+        return "it rests on arithmetic, which the prover knows only for a given type of integer"
 
     def suspect(self, denial: list[Any]) -> Suspect | None:
-        space = Sizes(self._schema, ())
+        space = Sizes(self._schema)
         symbols = {symbol: self.numbers.size(size(symbol)) for symbol in space.symbols}
+        if self.check(denial)[0] != z3.sat:
+            return None
         for bound in _BOUNDS:
             small = [z3.And(value >= -bound, value <= bound) for value in symbols.values()]
             answer, model = self.check([*denial, *small])

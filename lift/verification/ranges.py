@@ -61,7 +61,9 @@ class Ranges:
         elif term.op is IN_RANGE:
             yield _below(frame, term.args[1], size_of(term.args[0]))
         elif term.op.definition:
-            yield from self.of(*frame.inside(term.op.definition, *map(frame.evaluate, term.args)), depth)
+            yield from self.of(
+                *frame.inside(term.op.definition, *map(frame.evaluate, term.args)), depth
+            )
         elif term.op in self.functions and not self.is_assumed:
             # What was the body of a loop is safe only for the indices that the loop gave it.
             uses = self.functions[term.op].extents

@@ -9,8 +9,8 @@ from typing import Any
 from lift.ir.errors import InputError, Source, Span
 from lift.ir.interpreter import interpret
 from lift.ir.patterns import ITERATE, WHILE
-from lift.ir.primitives import ARRAY, IF, INDEX, is_call
-from lift.ir.scalars import CASTS, COMPARISONS
+from lift.ir.primitives import ARRAY, INDEX, TUPLE, field, is_call
+from lift.ir.scalars import ADD, CASTS, COMPARISONS, both
 from lift.ir.terms import Call, Function, Lam, Term, Var, idx, instantiate, let, with_children
 from lift.ir.types import INT, INT64
 
@@ -39,10 +39,14 @@ def _bounded(term: Term, rounds: int) -> Term:
         return ITERATE(_unless(too_many, count), *term.args[1:])
     if is_call(term, WHILE):
         test, step, start = term.args
-        state, last = Var("state", term.type), Var("last", term.type)
-        once = IF(instantiate(test, state), instantiate(step, state), state)
-        loop = ITERATE(idx(rounds), Lam((state,), once), start)
-        return let([(last, loop)], _unless(instantiate(test, last), last))
+        first = TUPLE(idx(0), start)
+        now, then, last = (Var(name, first.type) for name in ("now", "then", "last"))
+        goes_on = both(
+            COMPARISONS["<"](field(now, 0), idx(rounds)), instantiate(test, field(now, 1))
+        )
+        following = TUPLE(ADD(field(then, 0), idx(1)), instantiate(step, field(then, 1)))
+        loop = WHILE(Lam((now,), goes_on), Lam((then,), following), first)
+        return let([(last, loop)], _unless(instantiate(test, field(last, 1)), field(last, 1)))
     return term
 
 

@@ -22,7 +22,7 @@ _LARGE = (16, 17, 31, 32, 64, 65, 127, 130, 257)
 
 def draw_size(random: Random, progress: float, special: Sequence[int] = ()) -> int:
     """At first 0 to 3; later up to 12, and now and then a special or a large size."""
-    if progress > 0.4 and random.random() < 0.2:
+    if progress > 0.4 and random.random() < 0.15:
         return random.choice(random.choice([special or _LARGE, _LARGE]))
     return random.randint(0, 3 + round(9 * progress * random.random()))
 
@@ -40,14 +40,14 @@ def at_sizes(type: Type, sizes: Mapping[Symbol, int]) -> Type | None:
 
 
 class Sizes:
-    def __init__(self, schema: Schema, numbers: Sequence[float]) -> None:
-        self._given = schema.given
+    def __init__(self, schema: Schema) -> None:
+        self._given, self._allowance = schema.given, MAX_ELEMENTS
         self._types = {node.type for node in _nodes(schema)} | {var.type for var in schema.inputs}
         found = {s for type in self._types for length in lengths_of(type) for s in length.symbols}
         found.update(schema.numbers.values(), *map(symbols_of, schema.given))
         own = (symbol for symbol in found if not isinstance(symbol, Computed))
         self.symbols = sorted(own, key=lambda symbol: symbol.order)
-        near = {abs(int(n)) + step for n in numbers if abs(n) > 3 for step in (-1, 0, 1)}
+        near = {abs(n) + step for n in _constants(schema) if abs(n) > 3 for step in (-1, 0, 1)}
         self._special = sorted(n for n in near | {2 * n for n in near} if n <= MAX_ELEMENTS)
 
     def draw(self, random: Random, progress: float) -> dict[Symbol, int] | None:
@@ -61,13 +61,21 @@ class Sizes:
         for _ in range(_REPAIRS):
             broken = next((each for each in self._given if is_false(each, sizes)), None)
             if broken is None:
-                limit = max([_USUAL_ELEMENTS, *(4 * n for n in self._special)])
-                return sizes if self.elements(sizes) <= min(limit, MAX_ELEMENTS) else None
+                return sizes if self._affords(self.elements(sizes)) else None
             involved = [symbol for symbol in self.symbols if symbol in symbols_of(broken)]
             symbol = random.choice(involved or self.symbols)
             solution = _solved(broken, symbol, sizes, random)
             sizes[symbol] = one(symbol) if solution is None else solution
         return None
+
+    def _affords(self, elements: int) -> bool:
+        """Large arrays are for rules that mention large numbers, and share one allowance."""
+        if elements <= _USUAL_ELEMENTS:
+            return True
+        if elements > min(self._allowance, 4 * max(self._special, default=0)):
+            return False
+        self._allowance -= elements
+        return True
 
     def allows(self, sizes: Mapping[Symbol, int]) -> bool:
         holds = not any(is_false(each, sizes) for each in self._given)
@@ -100,8 +108,8 @@ def _solved(
     return None
 
 
-def numbers_in(schema: Schema) -> Iterator[float]:
-    """The constants that a rule mentions."""
+def _constants(schema: Schema) -> list[int]:
+    """The numbers in a rule's sizes, indices and conditions."""
     sizes = [node.size for node in _nodes(schema) if isinstance(node, Idx)]
     pending = [*schema.given, *(each.condition for each in schema.needed)]
     while pending:
@@ -111,9 +119,13 @@ def numbers_in(schema: Schema) -> Iterator[float]:
         else:
             pending += condition.parts
     sizes += [part for each in sizes for op in each.operations() for part in (op.left, op.right)]
-    yield from (factor for each in sizes for _, factor in each.terms)
+    return [factor for each in sizes for _, factor in each.terms]
+
+
+def numbers_in(schema: Schema) -> list[float]:
+    """All the finite numbers that a rule mentions."""
     literals = (node.value for node in _nodes(schema) if isinstance(node, Lit))
-    yield from (value for value in literals if math.isfinite(value))
+    return [*_constants(schema), *(value for value in literals if abs(value) < 1e300)]
 
 
 def _nodes(schema: Schema) -> Iterator[Term]:

@@ -126,7 +126,7 @@ class _Generic(Sides):
         self._variables: list[Var] = []
         self._parameters: dict[Term, str] = {}
         counts, parameters = arities(rule.pattern), rule.definition.parameters
-        for name in dict.fromkeys([*hole_names(rule.pattern), *parameters]):
+        for name in dict.fromkeys([*hole_names(rule), *parameters]):
             if name in counts:
                 self.holes[name] = self._unspecified(name, counts[name])
             elif name in modes:

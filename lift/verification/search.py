@@ -11,25 +11,32 @@ from typing import Any, Protocol
 import numpy as np
 
 from lift.ir.errors import LiftError
-from lift.ir.types import assemble, flatten
+from lift.ir.types import assemble, flatten, leaves
 from lift.verification.trials import ROUNDS, Outcome, Trial, attempt
 from lift.verification.values import STYLES, TAME, inputs_of
 
+_SMALL, LARGE = 50, 1000
+"""A case whose sizes add up to more than these is slow, so it is run on fewer inputs."""
+
 _SHRINKS = 400
-"""The most smaller cases to try."""
+"""The most smaller cases to try. A large one counts as many."""
 _SIMPLIFIED = 24
 """The most elements in inputs that are simplified one by one."""
 
 
 @dataclass(frozen=True)
 class Case:
-    """All the choices that make a trial. Each is simpler the nearer it is to 0."""
+    """All the choices that make a trial. Each is simpler the smaller it is."""
 
     sizes: Mapping[str, int]
     picks: Mapping[str, int]
     """Positions in lists of types, functions and programs."""
     inputs: Sequence[Any] | None = None
-    """Values to try first."""
+    """Values to try as well as random ones."""
+
+    @property
+    def bulk(self) -> int:
+        return sum(map(abs, self.sizes.values()))
 
 
 class Subject(Protocol):
@@ -53,9 +60,11 @@ class Findings:
     refusals: list[str] = field(default_factory=list)
 
 
-def search(subject: Subject, draws: int, suspects: Iterable[Case] = (), so_far: Findings | None = None) -> Findings:
+def search(
+    subject: Subject, draws: int, suspects: Iterable[Case] = (), so_far: Findings | None = None
+) -> Findings:
     """Test some random cases, and then those that there is reason to suspect."""
-    random, findings = Random(0), so_far or Findings()
+    random, findings = Random(draws), so_far or Findings()
     cases = (subject.draw(random, k / draws) for k in range(draws))
     failures: dict[int, tuple[Case, Outcome]] = {}
     for seed, case in enumerate(filter(None, chain(cases, suspects))):
@@ -81,14 +90,18 @@ def _rank(failure: Outcome) -> int:
     and a NaN or an overflow would if its only fault is its rounding."""
     if failure.fault == ROUNDS:
         return 1
-    floats = [a for value in failure.inputs for a in flatten(value) if a.dtype.kind == "f"]
-    return 0 if failure.trial.fault or all((np.abs(a) < 1e6).all() for a in floats) else 2
+    floats = [abs(a) for value in failure.inputs for a in flatten(value) if a.dtype.kind == "f"]
+    is_tame = all(((a == 0) | ((a > 1e-6) & (a < 1e6))).all() for a in floats)
+    return 0 if failure.trial.fault or is_tame else 2
 
 
 def _outcomes(subject: Subject, case: Case, seed: int) -> Iterator[Outcome]:
     trial = subject.trial(case)
     types = [param.type for param in trial.before.params]
-    styles = STYLES if trial.allowed is None else TAME
+    has_floats = any(scalar.is_float for type in types for _, scalar in leaves(type))
+    styles: Sequence[str] = TAME if trial.allowed is not None and has_floats else STYLES
+    if case.bulk > _SMALL:
+        styles = styles[:1] if case.bulk > LARGE or seed % 4 else styles
     drawn = (inputs_of(types, style, seed, subject.numbers) for style in styles)
     given = [] if case.inputs is None else [case.inputs]
     yield from filter(None, (attempt(trial, inputs) for inputs in (*drawn, *given)))
@@ -96,22 +109,23 @@ def _outcomes(subject: Subject, case: Case, seed: int) -> Iterator[Outcome]:
 
 def _shrunk(subject: Subject, case: Case, failure: Outcome) -> Outcome:
     def failing(smaller: Case) -> Outcome | None:
+        seeds = 4 if smaller.bulk <= _SMALL else 1
         try:
-            runs = (each for seed in range(3) for each in _outcomes(subject, smaller, seed))
+            runs = (each for seed in range(seeds) for each in _outcomes(subject, smaller, seed))
             return next((each for each in runs if _is_like(each, failure)), None)
         except LiftError:
             return None
 
     budget, options = _SHRINKS, _smaller(case)
-    while budget and (smaller := next(options, None)):
-        budget -= 1
+    while budget > 0 and (smaller := next(options, None)):
+        budget -= 1 + smaller.bulk // 100
         if found := failing(smaller):
             case, failure, options = smaller, found, _smaller(smaller)
     return _with_plain_inputs(failure)
 
 
 def _is_like(outcome: Outcome, failure: Outcome) -> bool:
-    return bool(outcome.fault) and _rank(outcome) <= _rank(failure)
+    return bool(outcome.fault) and _rank(outcome) == _rank(failure)
 
 
 def _smaller(case: Case) -> Iterator[Case]:
@@ -122,10 +136,16 @@ def _smaller(case: Case) -> Iterator[Case]:
     # Lengths that must be equal, or multiples, can shrink only together.
     groups = [group for count in (1, 2, 3) for group in combinations(case.sizes, count)]
     for group in groups:
-        least = min((case.sizes[name] for name in group), key=abs)
-        for value in sorted({0, 1, 2, least // 2, least - 1}):
-            if abs(value) < abs(least):
+        least = min((case.sizes[name] for name in group), key=_oddness)
+        nearer = {least - (least >> shift) for shift in range(1, least.bit_length())}
+        for value in sorted({0, 1, 2, 3, *nearer}, key=_oddness):
+            if _oddness(value) < _oddness(least):
                 yield replace(case, sizes={**case.sizes, **dict.fromkeys(group, value)})
+
+
+def _oddness(size: int) -> float:
+    """An empty array shows a reader little, so it is kept only if a few elements won't do."""
+    return abs(size) or 3.5
 
 
 def _with_plain_inputs(failure: Outcome) -> Outcome:

@@ -18,25 +18,27 @@ from lift.rewrites.matching import APPLIED, LENGTH, PIPED, Pattern
 from lift.rewrites.text_rules import TextRule
 from lift.syntax.elaborate import Elaborator, top
 from lift.syntax.inference import Unknown, resolve
+from lift.syntax.tree import free_names
 from lift.syntax.values import Closure, Numeral, Value
 
 
-def hole_names(pattern: Pattern) -> list[str]:
-    """The holes that a pattern uses, in a fixed order."""
-    found = (node for node in walk(pattern.term) if isinstance(node, Var))
-    return list(dict.fromkeys(node.name for node in found if node in pattern.holes))
+def hole_names(rule: TextRule) -> list[str]:
+    """The holes that a rule's pattern uses, in the order of the source."""
+    used = {var.name for var in rule.pattern.holes if var in rule.pattern.term.free}
+    written = [PIPED, *(name.text for name in free_names(rule.definition.left))]
+    return [name for name in dict.fromkeys(written) if name in used]
 
 
 def arities(pattern: Pattern) -> dict[str, int]:
     """The holes that are functions, with the number of arguments of each."""
-    calls = [node for node in walk(pattern.term) if is_call(node, APPLIED)]
-    return {str(call.args[0]): len(call.args) - 1 for call in calls}
+    calls = [node.args for node in walk(pattern.term) if is_call(node, APPLIED)]
+    return {hole.name: len(args) for hole, *args in calls if isinstance(hole, Var)}
 
 
 def mode_holes(pattern: Pattern) -> list[str]:
     """The holes that may be a mode of `Pad`, as well as a value to fill with."""
     modes = [node.args[2] for node in walk(pattern.term) if is_call(node, PAD)]
-    return list(dict.fromkeys(str(mode) for mode in modes if mode in pattern.holes))
+    return sorted(hole.name for hole in pattern.holes if hole in modes)
 
 
 class Sides(Elaborator):
@@ -97,6 +99,7 @@ class Sides(Elaborator):
     def _number(self, term: Lit) -> Term:
         number: Decimal = term.value
         is_whole = number.is_finite() and number == number.to_integral_value()
+        number = Decimal(int(number)) if is_whole and number else number
         self._literals += 1
         type = self.literal_type(NUMBER if is_whole else FLOAT, f"literal {self._literals}")
         typed = Lit(number, type, term.span)

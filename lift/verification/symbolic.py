@@ -118,7 +118,9 @@ class Frame:
         function, start, source = term.args
         xs = self.evaluate(source)
         return Loop(
-            p.length_of(source), self.evaluate(start), lambda a, k: self.apply(function, a, xs.at(k))
+            p.length_of(source),
+            self.evaluate(start),
+            lambda a, k: self.apply(function, a, xs.at(k)),
         )
 
     def step_of(self, term: Call, state: Value, k: Size) -> tuple[Frame, Term]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lift.compare import difference, tolerance
+from lift.compare import tolerance
 from lift.ir.errors import LiftError, RewriteError
 from lift.ir.terms import Function
 from lift.ir.types import flatten
@@ -19,7 +19,7 @@ from lift.verification.values import source
 from lift.verification.verdicts import Counterexample, Side
 
 _LEFT_ROUNDS, _RIGHT_ROUNDS = 16, 256
-ROUNDING = tolerance(np.float32)
+_ROUNDING = tolerance(np.float32)
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ class Trial:
     after: Function | str
     """What the rule gave; or, if it has no right side here, why not."""
     allowed: float | None = None
-    """The least difference to allow between floats, if the rule may change their rounding."""
-    is_coarse: bool = False
-    """Whether that is a part of the largest magnitude, and not of each element's own."""
+    """If the rule may change rounding, how far floats may move, as a part of the largest."""
+    converts: bool = False
+    """Whether it changes number formats, so that the operands themselves move by that much."""
     sizes: Mapping[str, int] = field(default_factory=dict)
     bindings: Mapping[str, str] = field(default_factory=dict)
     fault: str = ""
@@ -48,7 +48,7 @@ def applied(trial: Trial, rule: Rule, rewrite: Callable[[bool], Function]) -> Tr
     if not rule.inexact:
         with suppress(RewriteError):
             return replace(trial, after=rewrite(True))
-    return replace(trial, after=rewrite(False), allowed=ROUNDING)
+    return replace(trial, after=rewrite(False), allowed=_ROUNDING)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Outcome:
             return self.trial.fault or "the right side fails where the left doesn't"
         if self._agrees(self.trial.allowed):
             return ""
-        if self.trial.allowed is None and self._agrees(ROUNDING):
+        if self.trial.allowed is None and self._agrees(_ROUNDING):
             return ROUNDS
         return "the two sides give different results"
 
@@ -80,14 +80,16 @@ class Outcome:
         return any(((a == 0) & (np.signbit(a) != np.signbit(b))).any() for a, b in floats)
 
     def _agrees(self, allowed: float | None) -> bool:
+        # Where terms cancel, the error of a result is a part of the operands and not of itself.
+        inputs = max(map(_largest, flatten(tuple(self.inputs))), default=0)
+        noise = inputs if self.trial.converts else inputs / 100
         for a, b in zip(flatten(self.left), flatten(self.right), strict=True):
-            if not tolerance(a.dtype) or allowed is None:
-                if not np.array_equal(*map(_comparable, (a, b)), equal_nan=True):
-                    return False
-                continue
-            scale = np.abs(_comparable(a)).max(initial=1) if self.trial.is_coarse else 1
-            scaled = (_comparable(each) / scale for each in (b, a))
-            if difference(*scaled) > max(allowed, tolerance(a.dtype)):
+            if allowed is None or not tolerance(a.dtype):
+                agree = np.array_equal(_comparable(a), _comparable(b), equal_nan=True)
+            else:
+                margin = max(allowed, tolerance(a.dtype)) * (_largest(a) + noise)
+                agree = np.allclose(_comparable(a), _comparable(b), 0, margin, equal_nan=True)
+            if not agree:
                 return False
         return True
 
@@ -144,6 +146,11 @@ def _is_moderate(result: Any) -> bool:
     if not tolerance(result.dtype):
         return True
     return bool((np.abs(_comparable(result)) < 1e6).all())
+
+
+def _largest(values: Any) -> float:
+    magnitudes = np.abs(np.asarray(values, np.float64))
+    return float(magnitudes[np.isfinite(magnitudes)].max(initial=0))
 
 
 def _comparable(result: Any) -> Any:

@@ -54,9 +54,11 @@ class _Named:
 
 
 class Universe:
-    def __init__(self) -> None:
-        self.numbers = Arithmetic()
+    def __init__(self, numbers: Arithmetic) -> None:
+        self.numbers = numbers
         self.has_folds = False
+        self.tests: list[Any] = []
+        """The comparisons of integers that have been evaluated."""
         self._functions: dict[Hashable, Any] = {}
         self._named: list[_Named] = []
 
@@ -110,7 +112,9 @@ class Universe:
         Without, they are compared as they are written, as an unknown function would see them.
         """
         if isinstance(type, Tuple):
-            return z3.Or([self.differ(*each, indices) for each in zip(a, b, type.items, strict=True)])
+            return z3.Or(
+                [self.differ(*each, indices) for each in zip(a, b, type.items, strict=True)]
+            )
         if isinstance(type, Array):
             k = indices(0) if indices else self.numbers.index()
             deeper = indices and (lambda depth: indices(depth + 1))

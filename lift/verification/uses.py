@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
+from itertools import count, product
 from random import Random
 
 from lift.ir.errors import LiftError
@@ -16,11 +16,12 @@ from lift.rewrites.rule import REQUIRED, Rule
 from lift.rewrites.strategy import Strategy
 from lift.verification.examples import Example, shipped
 from lift.verification.search import Case
-from lift.verification.trials import ROUNDING, Trial
+from lift.verification.trials import Trial
 
 _MOST_USES = 6
-_CONVERSION = 0.05
-"""How far a change of number format may move a result, as a part of its largest magnitude."""
+_ROUNDING, _CONVERSION = 0.01, 0.2
+"""How far a step may move a float, as a part of the largest: the sums on the way may be `Float16`,
+and a change of number format may leave only a few bits."""
 
 
 def uses_of(
@@ -35,26 +36,25 @@ def uses_of(
             derivations.append(strategy(start))
     for step in (step for each in derivations for step in each.steps):
         uses.get(step.rule, []).append(step)
-    for name, steps in uses.items():
-        steps += () if steps else _by_hand(rules[name], derivations)
-    return {name: steps[:: 1 + len(steps) // (_MOST_USES + 1)] for name, steps in uses.items()}
+    uses = {name: steps or _by_hand(rules[name], derivations) for name, steps in uses.items()}
+    return {name: steps[:: 1 + len(steps) // _MOST_USES] for name, steps in uses.items()}
 
 
 def _samples(rules: Catalogue, machine: Machine | None) -> Iterator[Derivation]:
-    samples = shipped()["samples"]
-    for body in samples["programs"]:
-        for type in samples["types"]:
-            with suppress(LiftError):
-                yield Derivation(Example(body, False).program(type, samples["sizes"]), rules, machine)
+    for samples in shipped()["samples"]:
+        for body, type in product(samples["programs"], samples["types"]):
+            program = Example(body, is_generic=False).program(type, samples["sizes"])
+            yield Derivation(program, rules, machine)
 
 
 def _by_hand(rule: Rule, derivations: Sequence[Derivation]) -> list[Rewrite]:
     """For a rule that the strategy had no use for, wherever it applies."""
     needed = {name for name, default in rule.parameters.items() if default is REQUIRED}
-    choices = [each for each in [{}, *shipped()["samples"]["parameters"]] if set(each) == needed]
+    offered: list[dict[str, str]] = [{}, *shipped()["by-hand"]["parameters"]]
+    choices = [each for each in offered if set(each) == needed]
     steps: list[Rewrite] = []
     for derivation in derivations:
-        for function in [step.before for step in derivation.steps[:4]] or [derivation.function]:
+        for function in [step.before for step in derivation.steps] or [derivation.function]:
             for parameters in choices if len(steps) < _MOST_USES else ():
                 with suppress(LiftError):
                     start = replace(derivation, function=function, steps=())
@@ -76,5 +76,5 @@ class Uses:
     def trial(self, case: Case) -> Trial:
         step, converts = self._steps[case.picks["step"]], self._rule.converts is not None
         parameters = {name: str(value) for name, value in step.parameters.items()}
-        allowed = _CONVERSION if converts else ROUNDING
-        return Trial(step.before, step.after, allowed, is_coarse=True, bindings=parameters)
+        allowed = _CONVERSION if converts else _ROUNDING
+        return Trial(step.before, step.after, allowed, converts, bindings=parameters)

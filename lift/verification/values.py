@@ -36,7 +36,7 @@ def inputs_of(
         elif style == "fractions":
             values = random.integers(-100, 101, count)
         if scalar.kind == "bool":
-            return (values % 2 == 1).reshape(shape)
+            return np.asarray(values % 2, bool).reshape(shape)
         values = convert(values, scalar)
         if style == "edges":
             edges = random.choice(_edges(scalar, numbers), count)
@@ -50,7 +50,7 @@ def inputs_of(
 def _edges(scalar: Scalar, numbers: Sequence[float]) -> Values:
     near = [number + step for number in numbers for step in (0, 0, -1, 1)]
     if scalar.is_float:
-        return convert(np.array([*_FLOAT_EDGES, *near]), scalar)
+        return convert(np.array([*_FLOAT_EDGES, *near], np.float64), scalar)
     least, most = scalar.limits
     whole = [int(number) for number in near if least <= number <= most]
     return np.array([0, 1, least, most, least + 1, most // 2 + 1, *whole], scalar.dtype)

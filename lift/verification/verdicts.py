@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from textwrap import indent
 from typing import Literal
 
 Status = Literal["proved", "tested", "refuted", "untested"]
@@ -55,7 +56,7 @@ class Counterexample:
 
 @dataclass(frozen=True)
 class Verdict:
-    rule: str
+    name: str
     status: Status
     cases: int
     """How many times the rule was applied and both sides were run."""
@@ -74,7 +75,7 @@ class Verdict:
         return {
             "proved": f"proved {self.reason}; also run on {cases}",
             "tested": f"tested on {cases}; no proof: {self.reason}",
-            "refuted": f"refuted by a {self.counterexample}",
+            "refuted": f"refuted\n{indent(str(self.counterexample), '  ')}",
             "untested": f"untested: {self.reason}",
         }[self.status]
 

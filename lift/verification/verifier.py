@@ -15,12 +15,11 @@ from lift.rewrites.text_rules import TextRule
 from lift.verification.examples import Example, Examples, examples_of, unknown_units
 from lift.verification.instances import Instances
 from lift.verification.schemas import Schema, schemas_of
-from lift.verification.search import Case, Findings, search
+from lift.verification.search import LARGE, Case, Findings, search
 from lift.verification.uses import Uses
 from lift.verification.verdicts import Verdict
 
-_DRAWS = 150
-_DRAWS_IF_PROVED = 20
+_FIRST_DRAWS, _MORE_DRAWS = 20, 120
 _DRAWS_OF_EXAMPLES = 30
 _DRAWS_FOR_A_SUSPECT = 6
 
@@ -41,6 +40,7 @@ def verify(rule: Rule, uses: Sequence[Rewrite] | None = None) -> Verdict:
 
 
 def _of_text(rule: Rule, text: TextRule) -> Verdict:
+    # Imported late, since it loads z3.
     from lift.verification.proofs import objection
 
     try:
@@ -48,8 +48,11 @@ def _of_text(rule: Rule, text: TextRule) -> Verdict:
     except LiftError as error:
         return Verdict(rule.name, "untested", 0, f"it can never apply: {_in_full(error)}")
     instances = Instances(rule, schemas)
-    doubt = next(filter(None, map(objection, schemas)), "")
-    findings = search(instances, _DRAWS if doubt else _DRAWS_IF_PROVED)
+    # Most wrong rules fail at once, where z3 could be slow to give up on them.
+    findings = search(instances, _FIRST_DRAWS)
+    doubt = "" if findings.failure else next(filter(None, map(objection, schemas)), "")
+    if doubt:
+        findings = search(instances, _MORE_DRAWS, (), findings)
     if not findings.failure and (doubt or not findings.cases):
         findings = search(instances, 0, _suspects(instances, schemas), findings)
     if doubt and rule.inexact:
@@ -65,14 +68,19 @@ def _suspects(instances: Instances, schemas: Sequence[Schema]) -> Iterator[Case]
     random = Random(0)
     for position, schema in enumerate(schemas):
         for suspect in suspects(schema):
-            yield replace(instances.case(position, suspect.sizes, random, False), inputs=suspect.inputs)
-            for _ in range(_DRAWS_FOR_A_SUSPECT):
+            yield replace(
+                instances.case(position, suspect.sizes, random, False), inputs=suspect.inputs
+            )
+            is_large = sum(map(abs, suspect.sizes.values())) > LARGE
+            for _ in range(0 if is_large else _DRAWS_FOR_A_SUSPECT):
                 yield instances.case(position, suspect.sizes, random, True)
 
 
 def _of_examples(rule: Rule, examples: Sequence[Example]) -> Verdict:
     if not examples:
-        return Verdict(rule.name, "untested", 0, "lift/rewrites/rules/examples.toml has none for it")
+        return Verdict(
+            rule.name, "untested", 0, "lift/rewrites/rules/examples.toml has none for it"
+        )
     generic = [example for example in examples if example.is_generic]
     doubts = (_objection(rule, example) for example in generic)
     doubt = next(filter(None, doubts), "")

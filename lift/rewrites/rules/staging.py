@@ -33,6 +33,7 @@ from lift.ir.terms import (
     substitute,
     transform,
     unlet,
+    walk,
 )
 from lift.ir.types import shape_of
 from lift.rewrites.bindings import with_fresh_names
@@ -54,6 +55,8 @@ def stage_local(
     ~> let tile = GenerateLocal(n * m, t => xs[t / m][t % m]) >> Split(m) >> Transpose >> toLocal in
        Fold(m, z, (a, k) => GenerateLocal(n, i => ... tile[k][i] ...))
     """
+    if any(n.symbols for node in walk(term) for n in shape_of(node.type)[0]):
+        raise RewriteError("a tile needs fixed sizes, and the loop has an array of an open length")
     if not (shape := group_shape(term)):
         raise RewriteError("the loop has no GenerateLocal, whose work-items could load a tile")
     local, tiles = set(binders(term)), dict[object, tuple[Var, Term]]()

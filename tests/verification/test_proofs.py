@@ -1,0 +1,183 @@
+"""The prover alone, with no tests behind it: it proves no wrong rule."""
+
+import os
+import re
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pytest
+
+from lift.ir import patterns as p
+from lift.ir.errors import LiftError
+from lift.ir.terms import Idx, transform
+from lift.rewrites.catalogue import Catalogue
+from lift.rewrites.text_rules import rules_of
+from lift.syntax.modules import load_file, load_text
+from lift.verification import verify
+from lift.verification.examples import examples_of, unknown_units
+from lift.verification.instances import Instances
+from lift.verification.proofs import objection
+from lift.verification.schemas import schemas_of
+from lift.verification.search import search
+
+HERE = Path(__file__).parent
+MOVES = rules_of(load_file(HERE / "moves.lift"))
+SCALE = float(os.environ.get("LIFT_TEST_SCALE", "1"))
+
+
+def rule_of(text):
+    return rules_of(load_text(f"rule mine{text}"))["mine"]
+
+
+def is_proved(rule):
+    return not any(map(objection, schemas_of(rule.text)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " = x + 0 ~> x",
+        " = x * 1 + y ~> y + x",
+        " = x == x ~> True",
+        " = a < b ~> !(a >= b)",
+        " = Max(a, b) ~> Max(b, a)",
+        " = Float32(Int(x)) ~> Float32(x)",
+        " = Int(x) * 2 / 2 ~> Int(x)",
+        " = Int64(Int(x) + 1) ~> Int64(Int(x)) + 1",
+        " = UInt8(x) - 1 < UInt8(x) ~> True",
+        " = Generate(n, i => f(i * 65536 * 65536 == 0)) ~> Generate(n, i => f(i == 0))",
+        " = xs >> Take(0) ~> [xs[0]] >> Take(0)",
+        " = xs >> Take(0) ~> xs >> Map(x => While(_ => True, y => y, x)) >> Take(0)",
+        " = f(xs >> Take(n)) + f(xs >> Drop(m)) ~> f(xs >> Take(n)) + f(xs >> Take(n))",
+        " = Fold(n, z, (a, i) => Fold(i, a, (b, k) => f(b, k))) ~> z",
+        " = Fold(n, z, (a, i) => Fold(3 - i % 2, a, (b, _) => f(b))) ~> Iterate(3 * n, f, z)",
+        " = xs >> Reduce((a, row) => row >> Reduce((b, x) => f(a, b, x), a), z)"
+        " ~> xs >> Join >> Reduce((b, x) => f(b, b, x), z)",
+    ],
+)
+def test_a_subtle_fault_is_not_proved(text):
+    assert not is_proved(rule_of(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " = Int(x) + 0 ~> Int(x)",
+        " = Int(x) * 65536 * 65536 ~> 0",
+        " = UInt8(x) + 255 ~> UInt8(x) - 1",
+        " = a * b + c ~> c + b * a",
+    ],
+)
+def test_arithmetic_is_proved_where_it_is_exact(text):
+    assert verify(rule_of(text)).status == "proved"
+
+
+VIEWS = {
+    "Reverse": lambda a: a[::-1],
+    "Transpose >> Transpose": lambda a: a,
+    "Map(Reverse)": lambda a: a[:, ::-1],
+    "Pad(1, 0, Clamp) >> Take(Length(xs))": lambda a: np.pad(a, [(1, 0), (0, 0)], "edge")[:-1],
+    "Pad(1, 0, Wrap) >> Take(Length(xs))": lambda a: np.roll(a, 1, 0),
+    "Pad(0, 1, Wrap) >> Drop(1)": lambda a: np.roll(a, -1, 0),
+    "Pad(0, 1, Mirror) >> Drop(1)": lambda a: np.pad(a, [(0, 1), (0, 0)], "symmetric")[1:],
+    "Pad(0, 1, Reflect) >> Drop(1)": lambda a: np.pad(a, [(0, 1), (0, 0)], "reflect")[1:],
+    "Join >> Reverse >> Split(Length(xs[0]))": lambda a: a[::-1, ::-1],
+    "Transpose >> Join >> Split(Length(xs[0]))": lambda a: a.T.reshape(a.shape),
+    "Slide(1, 1) >> Join": lambda a: a,
+}
+
+
+def test_a_chain_of_views_is_proved_only_if_numpy_agrees():
+    random, outcomes = Random(0), set()
+    arrays = [np.arange(m * n).reshape(m, n) for m, n in product(range(1, 6), repeat=2)]
+
+    def through(chain, array):
+        for view in chain:
+            array = VIEWS[view](array)
+        return array
+
+    chains = [chain for count in (1, 2, 3) for chain in product(VIEWS, repeat=count)]
+    by_result = {}
+    for chain in chains:
+        # Chains that agree on a 2 x 2 array are the ones that might fool a prover.
+        by_result.setdefault(through(chain, arrays[6]).tobytes(), []).append(chain)
+    for _ in range(round(20 * SCALE)):
+        left, right = random.sample(random.choice([*by_result.values()]) * 2, 2)
+        text = f" = xs >> {' >> '.join(left)} ~> xs >> {' >> '.join(right)}"
+        proved = is_proved(rule_of(f"{text} where Length(xs) > 0 && Length(xs[0]) > 0"))
+        agree = all(np.array_equal(through(left, a), through(right, a)) for a in arrays)
+        assert agree or not proved, text
+        outcomes.add(proved)
+    assert outcomes == {True, False}
+
+
+SWAPS = [
+    ["f", "g", "h"],
+    ["xs", "ys"],
+    ["x", "y", "a", "acc"],
+    ["n", "m", "s", "l", "r", "size", "step", "1", "2"],
+    ["Take", "Drop"],
+    ["Reverse", "Transpose", "toLocal"],
+    ["Clamp", "Mirror", "Reflect", "Wrap"],
+    ["+", "-", "*", "/"],
+    ["<", "<=", "==", ">"],
+]
+
+
+def mutant(rule, random):
+    """A rule with one word of its right side or its condition changed, or a step left out."""
+    left, right = rule.text.definition.span.text.split("~>")
+    words = re.findall(r">> Reverse|>>|=>|[<=]=|\w+|\S", right)
+    k = random.randrange(len(words))
+    others = [new for group in SWAPS if words[k] in group for new in group if new != words[k]]
+    words[k] = "" if words[k] == ">> Reverse" else random.choice(others)
+    text = f"{left} ~> {' '.join(words)}".replace("& &", "&&")
+    return rules_of(load_text(text))[rule.name]
+
+
+def test_no_mutant_of_a_right_rule_is_both_proved_and_refuted():
+    random, refuted = Random(0), 0
+    rules = [*MOVES.values(), *(rule for rule in Catalogue().values() if rule.text)]
+    while refuted < 25 * SCALE:
+        try:
+            rule = mutant(random.choice(rules), random)
+            schemas = schemas_of(rule.text)
+        except (LiftError, IndexError):
+            continue
+        if not schemas[0].error and search(Instances(rule, schemas), 30).failure:
+            refuted += 1
+            assert not is_proved(rule), rule.equation
+
+
+def off_by_one(term):
+    return transform(
+        term, lambda t: Idx(t.size + 1) if isinstance(t, Idx) and any(t.size.operations()) else None
+    )
+
+
+def without(op):
+    return lambda term: term.args[-1] if getattr(term, "op", None) is op else term
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("split", without(p.TAKE)),
+        ("split", off_by_one),
+        ("collapse", off_by_one),
+        ("collapse-folds", off_by_one),
+        ("interchange", without(p.TRANSPOSE)),
+        ("peel", lambda term: p.CONCAT(*reversed(term.args))),
+        ("parallelise", p.REVERSE),
+        ("map-pad", lambda term: p.PAD(term.args[1], term.args[0], *term.args[2:])),
+    ],
+)
+def test_a_damaged_rule_in_python_is_not_proved_and_is_refuted(name, damage):
+    right = Catalogue()[name]
+    rule = replace(right, rewrite=lambda *args, **named: damage(right.rewrite(*args, **named)))
+    schemas = (example.schema(rule) for example in examples_of(name) if example.is_generic)
+    assert any(objection(schema, unknown_units(schema)) for schema in schemas)
+    assert verify(rule).status == "refuted"
