@@ -26,7 +26,7 @@ from lift.ir.nests import Nest
 from lift.ir.patterns import FOLD, GENERATE, MAP, REDUCE, STORES
 from lift.ir.primitives import FIELD, IF, INDEX, TUPLE, is_call
 from lift.ir.scalars import ADD, MAX, MIN
-from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, unlet, walk
+from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, fingerprint, unlet, walk
 from lift.ir.types import Array, byte_size, has_array
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.folds import is_elementwise_fold
@@ -48,7 +48,12 @@ def form_stages(derivation: Derivation) -> Derivation:
     derivation = applied(derivation, "index-form", None)
     apart: set[str] = set()
     """The stages that fission has made, which fusion mustn't undo."""
+    seen: dict[object, Derivation] = {}
     for _ in range(_ROUNDS):
+        # Where one step undoes another, the steps since the first visit have gained nothing.
+        state = fingerprint(derivation.function.body), *(s in apart for s in derivation.stages())
+        if seen.setdefault(state, derivation) is not derivation:
+            return seen[state]
         if arrays := _to_fuse(derivation.function.body, apart):
             reason = "each is a view, or is read just once"
             derivation = applied(derivation, "fuse", None, reason, arrays=arrays)

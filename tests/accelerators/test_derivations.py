@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import workloads as w
 from backends import EXAMPLES, whole_numbers
+from example_inputs import inputs_of
 from rewriting import body_of
 from workloads import BOUNDS, error, spread
 
@@ -76,3 +77,10 @@ def test_gemm_passes_through_the_matrix_unit():
 def test_each_width_is_chosen_for_some_size(width):
     compiled, _ = w.dense(width, width).case().run("simple", bind=True)
     assert f"MVMul{width} " in compiled.source
+
+
+@pytest.mark.parametrize("name", ["kmeans", "nbody", "blackscholes"])
+def test_no_derivation_goes_round_in_a_circle(name):
+    compiled = lift.load(EXAMPLES / f"{name}.lift").compile(*inputs_of(name, 2), target="tpu")
+    programs = [str(step.program) for step in compiled.derivation if step.rule == "index-form"]
+    assert len(set(programs)) == len(programs)
