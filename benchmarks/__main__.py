@@ -15,8 +15,10 @@ from lift.ir.errors import LiftError
 _GROUPS = (
     *("products", "contractions", "streams", "conv", "nests"),
     *("stencils", "libraries", "classics", "shapes", "overhead", "ablation"),
-    *("accelerators", "gpu_loads", "gpu"),
+    *("accelerators", "gpu_loads", "gpu", "space", "course"),
 )
+_LONG_GROUPS = ("tuned_products", "tuned_stencils", "tuned_examples", "searches")
+"""These run only when they are named."""
 
 
 def _table(group: str, options: Options) -> Iterator[str]:
@@ -25,12 +27,15 @@ def _table(group: str, options: Options) -> Iterator[str]:
 
 
 def _arguments() -> argparse.Namespace:
-    known = list(_GROUPS)
+    known = [*_GROUPS, *_LONG_GROUPS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("groups", nargs="*", metavar="GROUP", default=known, help=", ".join(known))
+    parser.add_argument(
+        "groups", nargs="*", metavar="GROUP", default=_GROUPS, help=", ".join(known)
+    )
     parser.add_argument("--only", default="", metavar="SUBSTRING", help="rows whose name has this")
     parser.add_argument("--seed", type=int, default=0, help="draws the contractions (default: 0)")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each side (default: 5)")
+    parser.add_argument("--budget", type=float, metavar="SECONDS", help="of each tuning run")
     parser.add_argument(
         "--scalesim", default=sys.executable, metavar="PYTHON", help="a Python that has SCALE-Sim"
     )
@@ -46,7 +51,9 @@ def _arguments() -> argparse.Namespace:
 def main() -> int:
     """Fail for a wrong result or an error, but not for a missed target: machines are noisy."""
     arguments = _arguments()
-    options = Options(arguments.only, arguments.rounds, arguments.seed, arguments.scalesim)
+    options = Options(
+        arguments.only, arguments.rounds, arguments.seed, arguments.budget, arguments.scalesim
+    )
     print(report.hardware())
     print(f"Medians of whole Python calls, in Float32. Seed {arguments.seed}.")
     printed = failed = False

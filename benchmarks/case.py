@@ -36,6 +36,7 @@ class Options:
     only: str
     rounds: int
     seed: int
+    budget: float | None
     scalesim: str
     """The Python that runs SCALE-Sim."""
 
@@ -65,7 +66,8 @@ class Case:
         return cls(program, inputs, partial(peer, *inputs), reference.truth(name, *inputs))
 
     def compiled(self, target: str) -> Call:
-        return partial(self.program.compile(*self.inputs, target=target), *self.inputs)
+        compiled = self.program.compile(*self.inputs, target=target, strategy="default")
+        return partial(compiled, *self.inputs)
 
     def measure(self, sides: Mapping[str, Call], rounds: int) -> dict[str, float]:
         """Each side's seconds a call. Checking its result first also warms it up."""
