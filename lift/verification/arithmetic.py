@@ -129,6 +129,8 @@ class Arithmetic(Encoding):
             context = z3.Context()
             solver = z3.SimpleSolver(ctx=context)
             solver.set(rlimit=_STEPS, timeout=_BACKSTOP_MILLISECONDS, random_seed=seed)
+            # Otherwise z3 takes a Ctrl-C for itself, and only answers "unknown".
+            solver.set(ctrl_c=False)
             solver.add(z3.And(*formulas, *self.ranges).translate(context))
             if (answer := solver.check()) != z3.unknown:
                 break

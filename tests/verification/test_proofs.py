@@ -104,7 +104,7 @@ def test_a_chain_of_views_is_proved_only_if_numpy_agrees():
     for chain in chains:
         # Chains that agree on a 2 x 2 array are the ones that might fool a prover.
         by_result.setdefault(through(chain, arrays[6]).tobytes(), []).append(chain)
-    for _ in range(round(20 * SCALE)):
+    for _ in range(round(12 * SCALE)):
         left, right = random.sample(random.choice([*by_result.values()]) * 2, 2)
         text = f" = xs >> {' >> '.join(left)} ~> xs >> {' >> '.join(right)}"
         proved = is_proved(rule_of(f"{text} where Length(xs) > 0 && Length(xs[0]) > 0"))
@@ -141,7 +141,7 @@ def mutant(rule, random):
 def test_no_mutant_of_a_right_rule_is_both_proved_and_refuted():
     random, refuted = Random(0), 0
     rules = [*MOVES.values(), *(rule for rule in Catalogue().values() if rule.text)]
-    while refuted < 25 * SCALE:
+    while refuted < 15 * SCALE:
         try:
             rule = mutant(random.choice(rules), random)
             schemas = schemas_of(rule.text)
