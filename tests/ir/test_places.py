@@ -53,7 +53,7 @@ def test_places_hold_their_terms(example):
             assert shown == shown.strip()
             assert shown.count("(") == shown.count(")")
             if isinstance(term, Var) and not term.fields:
-                assert shown.startswith(term.name) or shown.startswith(("x", "("))
+                assert shown.startswith((term.name, "x", "("))
             if isinstance(term, Lam) and "=>" not in shown:
                 assert term.body.op.name in shown
             outer = next(

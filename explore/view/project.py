@@ -1,0 +1,81 @@
+"""What the command line fixes: the file, and all else that is read from the disk."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from lift.ir.errors import DeviceError, ProgramError, Source
+from lift.rewrites.strategy import Strategy
+from lift.syntax.modules import Module, load_text
+from lift.syntax.parser import parse
+from lift.targets import find_target
+from lift.targets.registry import other_targets
+from lift.template import Instance, Template
+
+_IMPORT = re.compile(r'//.*|\bimport\s*"([^"\n]*)"')
+"""The file may not parse, so its imports are found by their look. Comments are passed over."""
+_ON_DEVICES = ("opencl", "opencl-gpu", "cuda")
+
+
+class Loader(Protocol):
+    """The files that a command line names. It must pickle."""
+
+    def template(self, module: Module) -> Template:
+        """With the rules of `--rules`."""
+
+    def strategy(self) -> Strategy | str | None: ...
+
+    def sizes(self) -> dict[str, str]:
+        """The sizes, shapes and numbers that were given, as the page's fields hold them."""
+
+    def instance(self, template: Template, sizes: Mapping[str, str], run: bool) -> Instance:
+        """To `run`, what has no data is random. Otherwise it takes no memory."""
+
+    def words(self, template: Template, sizes: Mapping[str, str]) -> list[str]:
+        """The arguments that give `lift run` the same rules and inputs."""
+
+    def check(self, template: Template | None) -> None:
+        """Raise a `LiftError` for a fault in the command line that no edit could mend."""
+
+
+@dataclass(frozen=True)
+class Project:
+    """The page chooses among what is here, and never names a file itself."""
+
+    path: Path
+    source: str
+    loader: Loader
+    target: str | None = None
+    device: str | None = None
+    profile: str | None = None
+    exact: bool = False
+
+    def module(self, text: str) -> Module:
+        """An edited text may import only what the file did, or the page could read any file."""
+        source = Source(self.path.name, unicodedata.normalize("NFC", text.removeprefix("\ufeff")))
+        allowed = set(_IMPORT.findall(unicodedata.normalize("NFC", self.source))) - {""}
+        for name in parse(source).imports:
+            if name.text not in allowed:
+                hint = f"Add the import to {self.path.name}, and start `lift view` again."
+                raise ProgramError("an import can't be added in the explorer", name.span, hint)
+        return load_text(text, self.path.name, self.path.parent)
+
+    def targets(self) -> list[str]:
+        """That of the command line comes first, even if it is a path."""
+        first = self.target or find_target(None, self.device, self.profile).name
+        return list(dict.fromkeys([first, *_ON_DEVICES, "c", *other_targets()]))
+
+    def where(self, name: str) -> tuple[str, str | None, str | None]:
+        """The target, the device and the profile."""
+        targets = self.targets()
+        if name not in targets:
+            raise DeviceError(f"there is no target called {name}", hint=", ".join(targets))
+        if name == targets[0]:
+            return name, self.device, self.profile
+        # A device belongs to one target. A profile lets a GPU's code be shown with no GPU.
+        return name, None, self.profile if name in _ON_DEVICES[1:] else None

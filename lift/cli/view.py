@@ -1,0 +1,160 @@
+"""`lift view`."""
+
+import io
+import threading
+import webbrowser
+from collections.abc import Mapping
+from contextlib import redirect_stderr
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import BadParameter, Option
+
+from lift.cli import files, options
+from lift.cli.console import note
+from lift.cli.data import instance_to_inspect, instance_to_run
+from lift.cli.loading import as_name, load_rules, load_strategy
+from lift.cli.request import Request
+from lift.cli.shapes import known_type
+from lift.cli.tables import parse_number
+from lift.ir.errors import InputError
+from lift.ir.types import Array, Scalar, Tuple, shape_of
+from lift.rewrites.strategy import Strategy
+from lift.syntax.modules import Module, read_source
+from lift.template import Instance, Template
+
+
+def view(
+    file: options.File,
+    values: options.Values = None,
+    port: Annotated[
+        int,
+        Option(
+            "--port",
+            metavar="N",
+            min=0,
+            max=65535,
+            show_default=False,
+            help="By default, any free one.",
+        ),
+    ] = 0,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
+    archives: options.Archives = None,
+    sizes: options.Sizes = None,
+    shapes: options.Shapes = None,
+    random: options.UnusedRandom = False,
+    seed: options.UnusedSeed = 0,
+    entry: options.Entry = None,
+    rules: options.RuleFiles = None,
+    strategy: options.Strategy = None,
+    plan: options.Plan = None,
+    target: options.Target = None,
+    device: options.Device = None,
+    profile: options.Profile = None,
+    exact: options.Exact = False,
+    json: options.Json = False,
+) -> None:
+    """Explore a program and its rewrites in a browser, until Ctrl-C."""
+    from explore.view.project import Project
+    from explore.view.server import serve
+
+    request = Request.parse(values, archives, sizes, shapes)
+    # Here a fault in these is wrong usage or an error, and the page shows only the program's own.
+    load_strategy(strategy, plan)
+    load_rules(None, rules)
+    loader = CommandLine(
+        request, entry and as_name(entry), tuple(rules or ()), strategy, plan, seed
+    )
+
+    def announce(url: str) -> None:
+        print(f'{{"url": "{url}"}}' if json else url, flush=True)
+        note("the explorer is at that address; Ctrl-C ends it")
+        if not no_browser:
+            # A browser in the terminal would not return.
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+
+    serve(Project(file, read_source(file), loader, target, device, profile, exact), port, announce)
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    """The explorer's `Loader`. It reads the page's sizes just as it does the options."""
+
+    request: Request
+    entry: str | None = None
+    rules: tuple[Path, ...] = ()
+    choice: str | None = None
+    plan: Path | None = None
+    seed: int = 0
+
+    def template(self, module: Module) -> Template:
+        return Template(module.entry(self.entry), load_rules(module, self.rules))
+
+    def strategy(self) -> Strategy | str | None:
+        return load_strategy(self.choice, self.plan)
+
+    def sizes(self) -> dict[str, str]:
+        shapes = {
+            name: "x".join(map(str, shape.lengths)) + (f":{shape.scalar}" if shape.scalar else "")
+            for name, shape in self.request.shapes.items()
+        }
+        numbers = {name: text for name, text in self.request.values.items() if _is_number(text)}
+        return {name: str(size) for name, size in self.request.sizes.items()} | shapes | numbers
+
+    def check(self, template: Template | None) -> None:
+        if template and self.request:
+            _assuming(template, self.request)
+
+    def instance(self, template: Template, sizes: Mapping[str, str], run: bool) -> Instance:
+        request = self._request(template, sizes)
+        if run:
+            return instance_to_run(template, request, self.seed, assume=True)
+        return _assuming(template, request)
+
+    def words(self, template: Template, sizes: Mapping[str, str]) -> list[str]:
+        request = self._request(template, sizes)
+        words = [f"{name}={text}" for name, text in request.values.items()]
+        for name, type in self.instance(template, sizes, run=False).arguments.types.items():
+            (lengths, scalar), declared = shape_of(type), template.declared[name]
+            if lengths and isinstance(scalar, Scalar) and name not in request.values:
+                own = f":{scalar}" * (declared is None)
+                words += ["--shape", f"{name}={'x'.join(map(str, lengths))}{own}"]
+        # A tuple has no shape.
+        if any(isinstance(declared, Tuple) for declared in template.declared.values()):
+            words += [f"--size={name}={size}" for name, size in request.sizes.items()]
+        for flag, paths in (("--inputs", request.archives), ("--rules", self.rules)):
+            words += [word for path in paths for word in (flag, str(path))]
+        return [*words, *(["--entry", self.entry] if self.entry else []), "--random"]
+
+    def _request(self, template: Template, sizes: Mapping[str, str]) -> Request:
+        """What an edit has made needless is left out. Only a number from the page is a value."""
+        inputs, names = template.declared, template.definition.size_names()
+        numbers, shapes = {}, []
+        for name in inputs.keys() & sizes.keys():
+            if _is_number(sizes[name]) and not isinstance(known_type(template, name), Array):
+                numbers[name] = sizes[name]
+            else:
+                shapes.append(f"{name}={sizes[name]}")
+        stated = [f"{name}={text}" for name, text in sizes.items() if name in names]
+        try:
+            request = Request.parse(None, None, stated, shapes)
+        except BadParameter as error:
+            raise InputError(error.message) from None
+        given = self.request.values
+        data = {
+            name: given[name] for name in inputs if name in given and not _is_number(given[name])
+        }
+        archives = [a for a in self.request.archives if inputs.keys() & files.read_inputs(a).keys()]
+        return replace(request, values=data | numbers, archives=archives)
+
+
+def _assuming(template: Template, request: Request) -> Instance:
+    """With no note on the sizes that are assumed, since the page shows them."""
+    with redirect_stderr(io.StringIO()):
+        return instance_to_inspect(template, request, assume=True)
+
+
+def _is_number(text: str) -> bool:
+    """As `read_value` tells one from the name of a file."""
+    return "," not in text and parse_number(text.strip()) is not None
