@@ -22,7 +22,8 @@ Race = Callable[[Sequence[str], float, int], Sequence[Costs]]
 _FINALISTS = 5
 _HEAT_ROUNDS, _FINAL_ROUNDS = 3, 9
 _SHARE_OF_BUDGET, _MOST_SPARE_SECONDS = 0.12, 20
-_LEAST_GAIN = 1.015
+_LEAST_GAIN = 1.03
+"""Where its arrays happen to lie can favour one build by a per cent or two, in every round."""
 _SIGNIFICANCE = 0.01
 
 

@@ -15,7 +15,7 @@ _PURPOSES = {
     "choose what to store": "distribute fold-elements fold-fission merge store-gaps store-lookups "
     "store-narrow store-operands store-products store-sum",
     "separate a stencil": "separate",
-    "compute in strips": "compute-at",
+    "compute in strips": "compute-at unclamp",
     "reuse the overlap": "slide-window",
     "cut folds into parts": "fold-chunks fold-lanes private-bins scan-chunks spread-fold",
     "split accumulators": "split-accumulator",

@@ -24,6 +24,7 @@ from lift.rewrites.rules import (  # noqa: F401 - they register
     spreading,
     stages,
     staging,
+    tails,
 )
 from lift.rewrites.text_rules import rules_of
 from lift.syntax.modules import load_file

@@ -165,6 +165,11 @@ CASES: list[Case] = [
      "let t = Generate(12, i => xs[i] * i) in Generate(5, o => t[2 * o] + t[2 * o + 3])",
      "Generate(5, o => let t_part = Generate(4, i2 => xs[2 * o + i2] * (2 * o + i2)) in "
      "t_part[0] + t_part[3])"),
+    ("unclamp", {},
+     "Generate(3, o => let t = Generate(5, r => xs[Min(5 * o + r, 11)]) in Generate(5, i => "
+     "t[Min(5 * o + i, 11) - 5 * o] * xs[Min(5 * o + i, 11)])) >> Join >> Take(12)",
+     "Generate(3, o => let t = Generate(5, r => xs[Min(5 * o + r, 11)]) in Generate(5, i => "
+     "t[i] * xs[Min(5 * o + i, 11)])) >> Join >> Take(12)"),
     ("slide-window", {"arrays": "t"},
      "Generate(5, o => let t = Generate(4, r => Abs(xs[2 * o + r])) in t[0] - t[3])",
      "Sweep(5, Generate(2, r2 => Abs(xs[r2])), (kept, o) => "
@@ -311,6 +316,11 @@ REFUSALS: list[Case] = [
      "Generate(5, o => let t = Generate(4, r => xs[2 * o + r] + o) in t[0] - t[3])", "not shown"),
     ("copy-schedule", {"source": "a", "targets": "b"},
      "let a = Generate(12, i => xs[i]) in let b = Generate(12, j => -xs[j]) in (a, b)", "not all"),
+    ("unclamp", {},
+     "Generate(3, o => Generate(5, i => xs[Min(5 * o + i, 11)])) >> Join >> Take(12)", "no read"),
+    ("unclamp", {},
+     "Generate(3, o => Generate(5, i => xs[Int(xs[Min(5 * o + i, 11) - 5 * o])])) "
+     ">> Join >> Take(12)", "might fail"),
     ("compute-at", {"array": "xs"}, LOOP, "no stage called xs"),
     ("compute-at", {"array": "t", "loop": "o"},
      "let t = Generate(12, i => xs[i] * i) in Generate(5, o => Sum(t))", "can't be bounded"),

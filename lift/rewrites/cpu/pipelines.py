@@ -8,20 +8,24 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from lift.ir.errors import RewriteError
 from lift.ir.machine import Machine
 from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import GENERATE, UNZIP, length_of
 from lift.ir.primitives import is_call
 from lift.ir.regions import window
 from lift.ir.sizes import Symbol
-from lift.ir.terms import Call, Term, Var, unlet
+from lift.ir.terms import Call, Term, Var, unlet, walk
 from lift.ir.types import byte_size
+from lift.rewrites.cpu.jamming import ROWS, can_jam, rows_overlap
 from lift.rewrites.decisions import around, either
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.separable import stencil_of
 from lift.rewrites.rules.stages import rows_read
+from lift.rewrites.rules.tails import has_tail
 from lift.rewrites.scheduling.cursor import Cursor, label
 from lift.rewrites.scheduling.digits import straighten
 from lift.rewrites.scheduling.fusion import reuses
@@ -222,33 +226,27 @@ class _Strips:
             (m.rows(height) / height - abs(m.scale)) * m.row_cycles for m in producers
         )
 
-    def _carry_out(self, root: Var, group: dict[Var, _Member]) -> None:
-        cursor, height = self._cursor, self._height(group)
-        cursor.stage = root.name
-        sliding, count = self._worth_sliding(group, height), int(trip_count(group[root].loop))
-        runs = _RUNS_PER_CORE * self._machine.cores
-        even = [h for h in range(height, height // 2, -1) if math.ceil(count / h) % runs == 0]
-        height, sliding = (even[0], sliding) if even and sliding else (height, [])
-        loop, usual = label(group[root].loop), height
-        height = cursor.decide(
-            loop, "strip", height, lambda: around(usual, math.ceil(count / runs))
-        )
-        if can_slide := _can_slide(group):
-            slides = cursor.decide(loop, "slide", bool(sliding), either)
-            sliding = (sliding or can_slide) * slides
-        has_rest = count % height and is_call(cursor.term, GENERATE)
-        if has_rest and cursor.decide(loop, "peel the last strip", False, either):
-            rest, reason = cursor.fresh(f"{loop}_rest"), "whole strips need no clamp"
-            cursor.do("peel", loop, reason, first=count - count % height, rest=rest)
-            self._in_strips(rest, count % height, group, [])
-        self._in_strips(loop, height, group, sliding)
+    def _strip(self, loop: str, group: dict[Var, _Member]) -> tuple[int, list[Var]]:
+        """Its height, and the producers that keep their overlap."""
+        root, height = next(iter(group.values())), self._height(group)
+        sliding, count = self._worth_sliding(group, height), int(trip_count(root.loop))
+        nest, runs = Nest.of(root.loop), _RUNS_PER_CORE * self._machine.cores
+        unit = ROWS if height >= ROWS and can_jam(nest) and rows_overlap(nest) else 1
+        heights = range(height // unit * unit, height // 2, -unit)
+        even = [h for h in heights if math.ceil(count / h) % runs == 0]
+        usual, sliding = (even[0], sliding) if even and sliding else (heights[0], [])
+        height = self._cursor.decide(loop, "strip", usual, lambda: around(usual, count / runs))
+        if _can_slide(group) and self._cursor.decide(loop, "slide", bool(sliding), either):
+            return height, sliding or _can_slide(group)
+        return height, []
 
-    def _in_strips(
-        self, loop: str, height: int, group: dict[Var, _Member], sliding: list[Var]
-    ) -> None:
-        cursor, root, runs = self._cursor, next(iter(group)), _RUNS_PER_CORE * self._machine.cores
-        reason = f"what a strip of {height} rows needs fits the cache"
-        strip = cursor.split(loop, height, "strip", reason)
+    def _carry_out(self, root: Var, group: dict[Var, _Member]) -> None:
+        cursor, loop = self._cursor, label(group[root].loop)
+        cursor.stage = root.name
+        height, sliding = self._strip(loop, group)
+        strip = cursor.split(
+            loop, height, "strip", f"what a strip of {height} rows needs fits the cache"
+        )
         parts = {}
         for producer, member in list(group.items())[1:]:
             kept = f"{member.rows(height) * member.row_bytes / 1024:,.0f} KiB stay in the cache"
@@ -258,6 +256,10 @@ class _Strips:
             self._notes[producer] = f"computed for each strip of {root.name}: {reason}"
             parts[producer] = cursor.fresh(f"{producer.name}_part")
             cursor.do("compute-at", strip, reason, array=producer.name)
+        if ragged := next(filter(has_tail, walk(cursor.term)), None):
+            with suppress(RewriteError):
+                cursor.at("unclamp", ragged, "a strip's own arrays have rows for all of it")
+        runs = _RUNS_PER_CORE * self._machine.cores
         if sliding and (length := int(trip_count(cursor.loop(strip))) // runs) > 1:
             cursor.split(strip, length, "run", "each core takes strips in order")
             reason = "the overlap costs more to compute again than to keep"

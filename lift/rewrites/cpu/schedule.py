@@ -86,9 +86,9 @@ def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:
 
 
 def _schedule_scalars(cursor: Cursor, nest: Nest, at_top: bool) -> None:
-    costs = Costs(nest.loops, nest.body, cursor.machine, cursor.constants_at(nest.loops[0].name))
-    if jam_rows(cursor, nest, costs):
+    if jam_rows(cursor, nest):
         return
+    costs = Costs(nest.loops, nest.body, cursor.machine, cursor.constants_at(nest.loops[0].name))
     tile = choose_tile(cursor, nest.loops[-1].name, costs)
     if not tile.packed and peel_borders(cursor, nest, costs):
         return

@@ -13,6 +13,7 @@ import math
 
 from lift.ir.nests import Nest
 from lift.ir.terms import Call
+from lift.ir.types import byte_size
 from lift.rewrites.cpu.moves import TASKS_PER_CORE, parallelise, settle_body
 from lift.rewrites.cpu.tiles import Costs, Tile
 from lift.rewrites.decisions import around, either
@@ -24,6 +25,7 @@ from lift.rewrites.scheduling.work import SHORT_FOLD, Read, longest_sum, trip_co
 
 _STREAMS = 8
 """How many distant rows to read side by side, for the processor to see each as a stream."""
+_MAX_SIDE_BY_SIDE, _PANELS_PER_CORE = 4, 4
 _UNROLLED_STEPS = (2, 3, 4, 8)
 
 
@@ -46,7 +48,9 @@ def tile_folds(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile, at_top: boo
     if streamed:
         _widen_panels(cursor, panels, tiles, tile, row_bytes)
     else:
-        _group_panels(cursor, panels, tiles, tile)
+        _group_panels(
+            cursor, panels, tiles, tile, _side_by_side(costs, tile, steps) if moving else 1
+        )
         if at_top and moving and tile.cycles >= machine.grain:
             _balance(cursor, panels, tiles)
     order = [*panels, *tiles, *inner]
@@ -156,12 +160,25 @@ def _widen_panels(
     tiles.insert(0, own)
 
 
-def _group_panels(cursor: Cursor, panels: list[Part], tiles: list[Part], tile: Tile) -> None:
+def _side_by_side(costs: Costs, tile: Tile, steps: int) -> int:
+    """The most tiles whose panels fit the cache together, if their rows come from beyond it."""
+    rows = [read for read in costs.hot if tile.along and not read.varies(tile.along)]
+    is_far = any(byte_size(read.array.type) > costs.machine.l2_bytes for read in rows)
+    return max(1, min(_MAX_SIDE_BY_SIDE, int(steps // costs.depth))) if is_far else 1
+
+
+def _group_panels(
+    cursor: Cursor, panels: list[Part], tiles: list[Part], tile: Tile, most: int
+) -> None:
     """With tiles side by side in a panel, what their rows read is fetched once for them all."""
     across = next(part for part in (*panels, *tiles) if part.index is tile.along)
     if not any(part.extent > 1 for part in tiles if part is not across):
         return
-    count = cursor.decide(across.name, "side by side", 1, lambda: around(4, across.extent))
+    # A last panel that isn't full repeats a tile, and so wastes its work.
+    waste = {n: -(-across.extent // n) * n / across.extent for n in around(4, across.extent)}
+    shares = cursor.machine.cores * _PANELS_PER_CORE
+    usual = max(n for n in range(1, most + 1) if n == 1 or across.extent % (n * shares) == 0)
+    count = cursor.decide(across.name, "side by side", usual, waste.copy)
     if count > 1:
         wide, own = across.split(cursor, count, "block", "they share what their rows read")
         if across in panels:
