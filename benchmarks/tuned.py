@@ -6,7 +6,6 @@ A tuner's own figures would flatter it, so its result is timed afresh, like any 
 from __future__ import annotations
 
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,10 +28,15 @@ def empty_store() -> Iterator[None]:
         yield
 
 
-def tuned(case: Case, budget: float, **options: object) -> explore.Tuning:
+def tuned(case: Case, budget: float, target: str = "opencl", **options: object) -> explore.Tuning:
     """From nothing: no earlier trial, and no near shape."""
     with empty_store():
-        return explore.tune(case.program, *case.inputs, budget=budget, target="opencl", **options)
+        return explore.tune(case.program, *case.inputs, budget=budget, target=target, **options)
+
+
+def choices(result: explore.Tuning) -> str:
+    """Without the names of their loops."""
+    return ", ".join(f"{k.rpartition(': ')[2]} = {value}" for k, value in result.choices.items())
 
 
 def against_default(
@@ -54,7 +58,9 @@ class Tuned:
     def __call__(self, options: Options) -> Iterator[str]:
         if not (cases := options.select(self.cases)):
             return
-        yield header("work", self.peer, "default", "tuned", "trials", "speed / peer's", "target")
+        yield header(
+            "work", self.peer, "default", "tuned", "trials", "speed / peer's", "target", "choices"
+        )
         speeds = []
         for name, make in cases.items():
             case = make()
@@ -65,9 +71,9 @@ class Tuned:
                 name,
                 *(duration(times[side]) for side in ("peer", "default", "tuned")),
                 *(str(len(result.trials)), ratio(speeds[-1]), at_least(self.each, speeds[-1])),
+                choices(result),
             )
-            print(result.choices, file=sys.stderr)
         mean = geometric_mean(speeds)
         yield row(
-            f"geometric mean of {len(cases)}", *[""] * 4, ratio(mean), at_least(self.mean, mean)
+            f"geometric mean of {len(cases)}", *[""] * 4, ratio(mean), at_least(self.mean, mean), ""
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from functools import partial
 from statistics import geometric_mean
@@ -60,7 +59,7 @@ def table(options: Options) -> Iterator[str]:
     speeds = []
     for name, make in sorted(cases.items()):
         case = make()
-        result = tuned(case, options.budget or 20)
+        result = tuned(case, options.budget or 15)
         times = against_default(case, result, options.rounds if result.choices else 1)
         # The same code is as fast as itself, whatever two timings of it say.
         speeds.append(times["default"] / times["tuned"] if result.choices else 1)
@@ -69,5 +68,4 @@ def table(options: Options) -> Iterator[str]:
             duration(times["tuned"]) if result.choices else "the default",
             *(str(len(result.trials)), ratio(speeds[-1]), at_least(1, speeds[-1])),
         )
-        print(result.choices, file=sys.stderr)
     yield row(f"geometric mean of {len(cases)}", "", "", "", ratio(geometric_mean(speeds)), "")
