@@ -79,6 +79,15 @@ def test_with_no_wishes_it_is_the_default(name, target):
     )
 
 
+def test_rows_at_a_time_of_a_single_column():
+    A, B, target = whole_numbers(16, 3), whole_numbers(1, 3), CTarget(c_toolchain(), TINY)
+    decider = Decider({"result.i: rows at a time": 4})
+    gemm = lift.parse("def f(A, B) = A >> Map(a => B >> Map(Dot(a)))")
+    compiled = gemm.compile(A, B, target=target, strategy=wishing(target, decider))
+    assert decider.decisions["result.i: rows at a time"].taken == 4
+    assert difference(compiled(A, B), A @ B.T) == 0
+
+
 def test_a_wish_that_is_not_on_offer_gives_the_nearest_number_or_the_default():
     decider = Decider({"rows": 100, "loop": "k", "pack": 1})
     assert decider.decide("rows", 4, lambda: around(4, 20), 1) == 20

@@ -18,7 +18,7 @@ from lift.rewrites.cpu.elementwise import tile_elements
 from lift.rewrites.cpu.jamming import jam_rows
 from lift.rewrites.cpu.moves import TASKS_PER_CORE, parallelise, settle_folds
 from lift.rewrites.cpu.ranges import collapse
-from lift.rewrites.cpu.tiles import Costs, Tile
+from lift.rewrites.cpu.tiles import Costs
 from lift.rewrites.cpu.tiling import tile_folds
 from lift.rewrites.decisions import around
 from lift.rewrites.rules.folds import regroupable
@@ -118,8 +118,9 @@ def _schedule_jammed(cursor: Cursor, nest: Nest, at_top: bool) -> None:
     costs = Costs(loops, nest.body, cursor.machine, set())
     if peel_borders(cursor, replace(nest, loops=tuple(loops)), costs):
         return
-    along = (t for t in costs.candidates(cursor.exact, ()) if t.along is loops[-1].index)
-    tile = min(along, key=lambda tile: tile.cycles, default=Tile(0))
+    scalar, *others = costs.candidates(cursor.exact, ())
+    along = (tile for tile in others if tile.along is loops[-1].index)
+    tile = min(along, key=lambda tile: tile.cycles, default=scalar)
     tile_elements(cursor, nest, costs, replace(tile, cycles=tile.cycles * rows.extent), at_top)
 
 

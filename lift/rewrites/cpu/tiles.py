@@ -78,7 +78,7 @@ class Costs:
         self._local = set(binders(body))
 
     def candidates(self, exact: bool, settled: Container[str]) -> list[Tile]:
-        """A fold that is `settled` is not a candidate for the lanes."""
+        """The first is scalar. A fold that is `settled` is not a candidate for the lanes."""
         scalar = max(self.work / 2, self.depth * _LATENCY / 2, sum(r.trips for r in self.reads) / 2)
         candidates = [Tile(self.elements * (scalar + 1)), *self._across_fold(exact, settled)]
         for loop in self.loops:
