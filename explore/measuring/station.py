@@ -17,6 +17,8 @@ from filelock import FileLock, Timeout
 
 from explore.measuring.bench import Bench, Job, Outcome, Setup
 from explore.measuring.worker import Worker, WorkerError
+from lift.ir.errors import LiftError
+from lift.runtime.executable import amount
 from lift.runtime.host import host_machine
 from lift.store import digest
 
@@ -48,7 +50,7 @@ class Station:
     def __init__(self, job: Job, limits: Limits, is_timed: bool) -> None:
         self._limits, self._is_timed = limits, is_timed
         self._worker = Worker(partial(Bench, job), 0)
-        self._setup_seconds = self._seconds = 0.0
+        self._setup_seconds = self._seconds = self._race_seconds = 0.0
         self._is_closed = False
         self.quiet = threading.Lock()
         """Nothing is timed while this is held, so whoever holds it may compute."""
@@ -60,10 +62,14 @@ class Station:
             start = time.monotonic()
             setup = self._worker.call(seconds, Bench.setup)
         self._setup_seconds = seconds
-        self._seconds = self._limits.seconds or _LEAST_SECONDS + _SLOWER * (
-            time.monotonic() - start
-        )
-        usual = min(most, _SLOWER * self._worker.used_bytes() + _SPARE_BYTES)
+        ample = _LEAST_SECONDS + _SLOWER * (time.monotonic() - start)
+        self._seconds = self._limits.seconds or ample
+        # A tight limit for candidates mustn't cost a plan that is in use its place.
+        self._race_seconds = max(self._seconds, ample)
+        used = self._worker.used_bytes()
+        if self._limits.bytes and self._limits.bytes < used:
+            raise LiftError(f"the memory limit is too low: the default alone takes {amount(used)}")
+        usual = min(most, _SLOWER * used + _SPARE_BYTES)
         self._worker.memory_bytes = int(self._limits.bytes or usual)
         return setup
 
@@ -97,11 +103,10 @@ class Station:
         with self._turn():
             self._revive(self._setup_seconds)
             for plan in plans:
-                if (
-                    outcome := self._attempt(self._seconds, Bench.load, plan, plans)
-                ).status != "ok":
+                outcome = self._attempt(self._race_seconds, Bench.load, plan, plans)
+                if outcome.status != "ok":
                     return Race([], {plan: outcome})
-            left, limit = deadline - time.monotonic(), self._seconds * len(plans) * rounds
+            left, limit = deadline - time.monotonic(), self._race_seconds * len(plans) * rounds
             try:
                 return Race(self._worker.call(seconds + limit, Bench.race, plans, left, rounds), {})
             except WorkerError as error:
@@ -113,6 +118,7 @@ class Station:
 
     def _attempt(self, seconds: float, method: Callable[..., Outcome], *args: object) -> Outcome:
         try:
+            self._require_open()
             return self._worker.call(seconds, method, *args)
         except WorkerError as error:
             return Outcome(error.kind, detail=error.message)
@@ -122,10 +128,14 @@ class Station:
         limit = self._worker.memory_bytes
         if self._limits.bytes is None and self._worker.used_bytes() > limit // 2:
             self._worker.close()
-        if self._is_closed:
-            raise WorkerError("the search has ended")
+        self._require_open()
         if not self._worker.is_running:
             self._worker.call(seconds, Bench.setup)
+
+    def _require_open(self) -> None:
+        """A call after Ctrl-C would start another process, which the exit then waits for."""
+        if self._is_closed:
+            raise WorkerError("the search has ended")
 
     @contextmanager
     def _turn(self, patience: float = -1) -> Iterator[None]:

@@ -6,6 +6,8 @@ played no part in choosing it. It must win that by more than chance would.
 
 from __future__ import annotations
 
+import importlib
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -22,20 +24,24 @@ Race = Callable[[Sequence[str], float, int], Sequence[Costs]]
 _FINALISTS = 5
 _HEAT_ROUNDS, _FINAL_ROUNDS = 3, 9
 _SHARE_OF_BUDGET, _MOST_SPARE_SECONDS = 0.12, 20
+_MOST_FOR_HEATS = 0.15
+"""Of the budget. The heats of a slower program are left out, or they would leave no search."""
 _LEAST_GAIN = 1.03
 """Where its arrays happen to lie can favour one build by a per cent or two, in every round."""
 _SIGNIFICANCE = 0.01
 
 
-def seconds_needed(call_seconds: float, budget: float) -> float:
-    """For the fewest rounds, and a share of the budget for more."""
-    bursts = _HEAT_ROUNDS * (_FINALISTS + 1) + 3 * _FINAL_ROUNDS
-    least = bursts * max(call_seconds, BURST_SECONDS)
-    return least + min(_SHARE_OF_BUDGET * budget, _MOST_SPARE_SECONDS)
+def allotment(call_seconds: float, budget: float, has_incumbent: bool) -> tuple[int, float]:
+    """How many finalists, and the seconds for the fewest rounds with a share to spare for more."""
+    burst = max(call_seconds, BURST_SECONDS)
+    heats = _HEAT_ROUNDS * (_FINALISTS + 1) * burst
+    seconds = _FINAL_ROUNDS * (2 + has_incumbent) * burst
+    seconds += min(_SHARE_OF_BUDGET * budget, _MOST_SPARE_SECONDS)
+    return (_FINALISTS, seconds + heats) if heats <= _MOST_FOR_HEATS * budget else (1, seconds)
 
 
-def finalists(trials: Sequence[Trial]) -> list[Choice]:
-    best = fastest(trials)[:_FINALISTS]
+def finalists(trials: Sequence[Trial], count: int) -> list[Choice]:
+    best = fastest(trials)[:count]
     return [Choice(trial.plan, trial.choices, trial.speedup) for trial in best if trial.speedup > 1]
 
 
@@ -44,14 +50,19 @@ def decide(
 ) -> Choice | None:
     """None for the default. A plan that is in use stays, unless it is now shown to be worse."""
     challengers = [each for each in best if not incumbent or each.plan != incumbent.plan]
+    deadline = time.monotonic() + seconds
+    if challengers:
+        # This takes up to a second, which after the races would be beyond the budget.
+        importlib.import_module("scipy.stats")
     if len(challengers) > 1:
-        seconds /= 2
-        default, *costs = race([each.plan for each in challengers], seconds, _HEAT_ROUNDS)
+        half = (deadline - time.monotonic()) / 2
+        default, *costs = race([each.plan for each in challengers], half, _HEAT_ROUNDS)
         challengers = [challengers[int(np.argmax([speedup(each, default) for each in costs]))]]
     entrants = [*filter(None, [incumbent]), *challengers]
     if not entrants:
         return None
-    default, *costs = race([each.plan for each in entrants], seconds, _FINAL_ROUNDS)
+    left = deadline - time.monotonic()
+    default, *costs = race([each.plan for each in entrants], left, _FINAL_ROUNDS)
     champion, to_beat = None, default
     for entrant, own in zip(entrants, costs, strict=True):
         gain = speedup(own, default)

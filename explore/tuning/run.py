@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from explore.measuring.bench import Outcome, Setup
@@ -91,18 +91,37 @@ class Run:
         finally:
             threads.shutdown(wait=False)
 
-    def hold_finals(self, seconds: float) -> Choice | None:
-        """Among the best trials. One that fails now is recorded as such, and the rest go again."""
+    def hold_finals(self, count: int, seconds: float) -> Choice | None:
+        """Among the best trials. One that fails now is recorded as such, and the rest go again.
+
+        So they do if another search stores a plan meanwhile, which they then have to beat.
+        """
         self._report(Standing("finals", tuple(self.trials)))
-        incumbent, deadline = self._records.chosen(), time.monotonic() + seconds
+        deadline, failed = time.monotonic() + seconds, set[str]()
         while True:
+            self._take_in_records()
+            stored, best = self._records.chosen(), finals.finalists(self.trials, count)
+            incumbent = stored if stored and stored.plan not in failed else None
             try:
-                left = deadline - time.monotonic()
-                return finals.decide(finals.finalists(self.trials), incumbent, self._race, left)
+                choice = finals.decide(best, incumbent, self._race, deadline - time.monotonic())
             except _RaceError as error:
+                failed.update(error.failures)
                 for plan, outcome in error.failures.items():
                     self._disqualify(plan, outcome)
-                incumbent = None if incumbent and incumbent.plan in error.failures else incumbent
+                continue
+            if self._records.chosen() in (stored, None):
+                return choice
+
+    def fewest_cycles(self) -> Choice | None:
+        """A simulation has no noise. The stored plan is no trial if the default has changed."""
+        self._take_in_records()
+        entrants, stored = finals.finalists(self.trials, 1), self._records.chosen()
+        if stored and stored.plan not in {trial.plan for trial in self.trials}:
+            with suppress(_RaceError):
+                default, own = self._race([stored.plan], 0, 1)
+                entrants.append(replace(stored, speedup=finals.speedup(own, default)))
+        faster = (each for each in entrants if each.speedup > 1)
+        return max(faster, key=lambda each: each.speedup, default=None)
 
     def _race(self, plans: Sequence[str], seconds: float, rounds: int) -> Sequence[finals.Costs]:
         while stations := self._pool.stations():
@@ -134,6 +153,10 @@ class Run:
         try:
             candidate = self._deriver.candidate(wishes)
         except LiftError:
+            return True
+        except Exception as error:  # The search is what reaches the rarest paths of a strategy.
+            notice = f"the choices {dict(wishes)} are skipped, since the strategy has a bug there"
+            warnings.warn(f"{notice}: {error!r}", LiftWarning, stacklevel=2)
             return True
         if candidate.plan not in self._seen:
             self._seen.add(candidate.plan)

@@ -22,6 +22,9 @@ from explore.tuning.settings import SEARCHES, Settings
 from explore.tuning.trials import Trial
 from lift.inputs import host_copy
 from lift.ir.errors import DeviceError, LiftError
+from lift.ir.patterns import WHILE
+from lift.ir.primitives import is_call
+from lift.ir.terms import Call, Term, walk
 from lift.ir.types import leaves
 from lift.rewrites.plans import marked_as_tuned
 from lift.targets import find_target
@@ -82,16 +85,14 @@ def tune_instance(problem: Problem, settings: Settings) -> Summary:
         run = Run(
             pool, setup, records, deriver, SEARCHES[settings.search](int(settings.seed)), report
         )
-        kept_back = 0 if target.is_simulated else finals.seconds_needed(setup.cost, settings.budget)
-        stopped = run.search(
-            deadline - kept_back, math.inf if settings.trials is None else settings.trials
-        )
+        most = math.inf if settings.trials is None else settings.trials
         if target.is_simulated:
-            choice = next(iter(finals.finalists(run.trials)), None)
-        elif not run.measured and deadline - time.monotonic() < kept_back / 2:
-            choice = records.chosen()
+            stopped, choice = run.search(deadline, most), run.fewest_cycles()
         else:
-            choice = run.hold_finals(min(kept_back, deadline - time.monotonic()))
+            count, kept_back = finals.allotment(setup.cost, settings.budget, bool(records.chosen()))
+            stopped, left = run.search(deadline - kept_back, most), deadline - time.monotonic()
+            is_due = run.measured or left >= kept_back / 2
+            choice = run.hold_finals(count, min(kept_back, left)) if is_due else records.chosen()
         records.choose(choice)
     return Summary(
         setup,
@@ -107,12 +108,23 @@ def tune_instance(problem: Problem, settings: Settings) -> Summary:
 
 def _pool(problem: Problem, settings: Settings, is_timed: bool) -> Pool:
     values = {name: host_copy(value) for name, value in problem.instance.arguments.values.items()}
-    values = telling(values, integers=not problem.instance.function.body.has_written_index)
+    body = problem.instance.function.body
+    if not _has_while(body):
+        values = telling(values, integers=not body.has_written_index)
     job = Job(problem.template, values, frozenset(problem.bound), problem.where, problem.exact)
     limits = Limits(settings.time_limit, settings.memory_limit)
     if settings.cluster is None:
         return LocalPool(job, limits, is_timed)
     return ClusterPool(settings.cluster, job, limits, is_timed)
+
+
+def _has_while(term: Term) -> bool:
+    """On other inputs than the user's, it might never end."""
+    calls = (node for node in walk(term) if isinstance(node, Call))
+    return any(
+        is_call(call, WHILE) or (call.op.definition and _has_while(call.op.definition))
+        for call in calls
+    )
 
 
 def _open(pool: Pool, budget: float) -> tuple[Setup, bool]:

@@ -41,6 +41,9 @@ class Settings:
         for name, value, kind, words in optional:
             if value is not None:
                 _check(name, value, kind, words)
+        for name, limit in (("time_limit", self.time_limit), ("memory_limit", self.memory_limit)):
+            if limit == 0:
+                raise InputError(f"{name} must be more than 0")
         if not isinstance(self.search, str) or self.search not in SEARCHES:
             hint = f"The searches are {', '.join(SEARCHES)}."
             raise InputError(f"there is no search called {self.search}", hint=hint)

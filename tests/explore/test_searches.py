@@ -96,6 +96,13 @@ def test_a_plan_in_use_stays_until_it_is_beaten(incumbent, challenger, winner):
     assert finals_of(0, [challenger], incumbent) == winner
 
 
+@pytest.mark.parametrize(("call_seconds", "finalists"), [(0.001, 5), (0.3, 5), (1.5, 1)])
+def test_the_finals_leave_a_slow_program_time_to_search(call_seconds, finalists):
+    count, seconds = finals.allotment(call_seconds, 60, has_incumbent=False)
+    assert count == finalists
+    assert 18 * call_seconds < seconds < 40
+
+
 def running(function):
     return lambda inputs, targets=(): [function(*inputs)]
 

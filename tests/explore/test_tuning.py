@@ -13,8 +13,9 @@ from sabotage import sabotage
 
 import explore
 import lift
+from explore.tuning import finals
 from lift.compare import difference
-from lift.strategies import apply, default, replay
+from lift.strategies import Strategy, apply, default, replay
 
 A, B = whole_numbers(40, 56), whole_numbers(48, 56)
 DATA = Path(__file__).parents[1] / "data"
@@ -104,6 +105,44 @@ def test_a_candidate_that_hangs_is_ended(gemm, monkeypatch, tmp_path):
     assert (trial.status, trial.detail) == ("timeout", "it took more than 1 s")
 
 
+def test_a_tight_limit_costs_no_stored_plan(gemm, monkeypatch, tmp_path):
+    sabotage(monkeypatch, tmp_path, "slow")
+    first = tune(gemm, A, B, trials=1)
+    assert first.choices
+    assert tune(gemm, A, B, trials=0, time_limit=1e-3).plan == first.plan
+    with pytest.raises(lift.LiftError, match="memory limit is too low"):
+        tune(gemm, A, B, memory_limit=1000)
+
+
+def test_a_plan_that_is_stored_during_the_finals_joins_them(gemm, monkeypatch, tmp_path, store):
+    sabotage(monkeypatch, tmp_path, "slow")
+    first, decide = tune(gemm, A, B, trials=1), finals.decide
+    sql(store, "UPDATE tasks SET plan = NULL")
+
+    def overtaken(*_):
+        monkeypatch.setattr(finals, "decide", decide)
+        sql(store, "UPDATE tasks SET plan = (SELECT plan FROM trials)")
+
+    monkeypatch.setattr(finals, "decide", overtaken)
+    assert first.choices
+    assert tune(gemm, A, B, trials=0).plan == first.plan
+
+
+def test_a_bug_in_the_strategy_costs_one_candidate(gemm):
+    def fragile(start):
+        return start if start.decide("divisor", 1, lambda: [0]) else 1 / 0
+
+    with pytest.warns(lift.LiftWarning, match="divisor.*ZeroDivisionError"):
+        result = tune(gemm, A, B, strategy=Strategy(fragile))
+    assert result.stopped == "exhausted"
+
+
+def test_a_loop_that_only_ends_on_the_given_inputs_gets_them():
+    program = lift.parse("xs >> Map(While(x => x != 0, x => x - 1))")
+    xs = np.full(40, 3, np.float32)
+    np.testing.assert_array_equal(tune(program, xs, trials=0).best(xs), 0)
+
+
 def test_a_wrong_default_ends_the_run(gemm, monkeypatch, tmp_path):
     sabotage(monkeypatch, tmp_path, "wrong")
     with pytest.raises(lift.LiftError, match="WRONG RESULT from the default"):
@@ -176,6 +215,7 @@ def test_a_users_strategy_is_the_start_and_its_decisions_are_searched(gemm):
     [
         ({"budget": -1}, "budget must be a number of seconds"),
         ({"budget": float("nan")}, "budget must be"),
+        ({"time_limit": 0}, "time_limit must be more than 0"),
         ({"trials": 1.5}, "trials must be a whole number"),
         ({"search": "best"}, "no search called best"),
         ({"target": "tup"}, "no target called tup"),
@@ -203,6 +243,12 @@ class TestTheStore:
             store, "SELECT plan, cost FROM trials"
         )
         assert (result.best.plan, result.speedup) == (plan, speedup)
+
+    def test_a_stored_plan_outlives_a_change_of_the_default(self, gemm, store):
+        sql(store, "UPDATE trials SET baseline = 'earlier'")
+        before = sql(store, "SELECT plan, speedup FROM tasks")
+        assert tune(gemm, *SIMULATED, target="simple", trials=0).trials == ()
+        assert sql(store, "SELECT plan, speedup FROM tasks") == before
 
     @pytest.mark.parametrize(
         ("damage", "words"),
