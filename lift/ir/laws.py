@@ -91,7 +91,7 @@ class _NoEncodingError(Exception):
 
 
 def _holds(op: Lam, exact: bool, law: Callable[..., tuple[Any, Any]]) -> bool:
-    if len(op.params) != 2 or op.params[0].type != op.params[1].type or has_array(op.type):
+    if len(op.params) != 2 or any(p.type != op.type for p in op.params) or has_array(op.type):
         return False
     if named := _by_name(op):
         return not (exact and rounds(named, op.type))

@@ -3,6 +3,9 @@
 import pytest
 
 from lift.ir.laws import is_associative, is_commutative
+from lift.ir.primitives import TUPLE
+from lift.ir.terms import Lam, Var, instantiate
+from lift.ir.types import BOOL
 from lift.syntax.entry import open_entry
 from lift.syntax.modules import load_text
 
@@ -62,3 +65,12 @@ def test_laws(type, function, associative, commutative):
 )
 def test_exact_forbids_what_changes_rounding(type, function, associative):
     assert is_associative(operator(type, function), exact=True) == associative
+
+
+def test_a_function_that_gives_another_type_obeys_no_law():
+    source = "def f(xs: [N]Bool) = Zip(xs, xs) >> Map((a, b) => if a then 1 else 2)"
+    pair = open_entry(load_text(source).entry()).function.body.args[0]
+    a, b = Var("a", BOOL), Var("b", BOOL)
+    op = Lam((a, b), instantiate(pair, TUPLE(a, b)))
+    assert not is_associative(op)
+    assert not is_commutative(op)
