@@ -27,6 +27,7 @@ from lift.ir.terms import (
     binders,
     fingerprint,
     transform,
+    with_children,
 )
 from lift.ir.types import Array, Scalar, Tuple
 from lift.syntax import tree
@@ -278,6 +279,12 @@ def _abstract(term: Term, part: Term, param: Var) -> Term:
     key = fingerprint(part)
 
     def change(node: Term) -> Term | None:
-        return param if node.weight == part.weight and fingerprint(node) == key else None
+        if node.weight == part.weight and fingerprint(node) == key:
+            return param
+        if not (isinstance(node, Call) and "size" in node.op.params):
+            return None
+        # The 4 in Split(4) and the 0 in Field(0) decide a type, so no variable can stand there.
+        pairs = zip(node.op.params, node.args, strict=True)
+        return with_children(node, [a if k == "size" else transform(a, change) for k, a in pairs])
 
     return transform(term, change)

@@ -372,3 +372,8 @@ def test_imported_rules_outlast_a_rewrite(tmp_path: Path) -> None:
 def test_an_unknown_rule_gets_a_suggestion() -> None:
     with pytest.raises(RewriteError, match="map-fusion"):
         lift.parse("xs >> Map(Abs)").rewrite("map-fuson")
+
+
+def test_a_function_hole_leaves_a_size_that_looks_like_its_argument() -> None:
+    body = "(xs >> Take(2) >> Sum) * 2"
+    assert result(" = f(2) ~> f(Abs(-2))", body).count("Abs") == 1
