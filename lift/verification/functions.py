@@ -24,13 +24,14 @@ _BINARY: dict[str, Collection[str]] = {
     "{b}": {"Associative"},
     "2 * {a} + {b}": (),
     "{a} * {b}": _BOTH,
-    "{a}": {"Associative"},
+    # A pattern such as op(a, b) matches only where both operands are always evaluated.
+    "{a} + 0 * {b}": {"Associative"},
     "Max({a}, {b})": _BOTH,
     "{a} + {b} + 1": _BOTH,
     "if {b} > 0 then {b} else {a}": {"Associative"},
     "{a} * {b} + 1": {"Commutative"},
     "3 * {b} - {a}": (),
-    "Min({a}, {b})": _BOTH,
+    "0 * {a} + {b}": {"Associative"},
 }
 """Each with the laws that it obeys. The plainest come first."""
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import lru_cache
+from itertools import cycle
 from random import Random
 
 from lift.ir.errors import ProgramError, RewriteError
@@ -24,13 +25,13 @@ from lift.verification.sampling import Sizes, at_sizes, is_false, numbers_in
 from lift.verification.schemas import Schema, known, shown
 from lift.verification.search import Case
 from lift.verification.sides import Sides
-from lift.verification.trials import Trial, applied
+from lift.verification.trials import ROUNDING, Trial, applied
 
 _NAMES = ("Int", "Float32", "Int8", "UInt8", "Float64", "Int64", "UInt32", "Bool")
 _TYPES = (*(SCALARS[name] for name in _NAMES), Array(size(2), INT), Tuple((INT, INT)))
 """What an unknown type may be, the plainest first."""
 
-_SCHEMA = "schema"
+_SCHEMA, _AS_WRITTEN = "schema", "as written"
 
 
 def options_for(kinds: frozenset[str] | None) -> list[Type]:
@@ -45,6 +46,7 @@ class Instances:
         self._rule, self._text, self._schemas = rule, rule.text, schemas
         self.numbers: Sequence[float] = sorted({n for each in schemas for n in numbers_in(each)})
         self._sizes = list(map(Sizes, schemas))
+        self._ways = cycle((0, 1))
 
     def draw(self, random: Random, progress: float) -> Case | None:
         position = random.randrange(len(self._schemas))
@@ -62,6 +64,8 @@ class Instances:
             picks[f"type {type}"] = pick * any_types
         picks |= {f"function {name}": random.randrange(CHOICES) for name in schema.functions}
         picks |= {f"fraction {name}": random.randrange(3) // 2 for name in self._rule.parameters}
+        if schema.functions:
+            picks[_AS_WRITTEN] = next(self._ways)
         return Case({s.name: sizes.get(s, 0) for s in self._sizes[position].symbols}, picks)
 
     def trial(self, case: Case) -> Trial:
@@ -75,7 +79,8 @@ class Instances:
         lengths = {s.name: n for s, n in sizes.items() if s.name not in schema.numbers}
         trial = Trial(before, "", sizes=lengths, bindings=sides.bindings)
         try:
-            return self._applied(trial, sides.parameters)
+            done = self._applied(trial, sides.parameters)
+            return self._as_written(done, sides) if case.picks.get(_AS_WRITTEN) else done
         except (RewriteError, ProgramError) as refusal:
             unmet = [each for each in schema.needed if is_false(each.condition, sizes)]
             if unmet:
@@ -89,6 +94,18 @@ class Instances:
         other = _Instance(self._text, schema, sizes, case.picks).unchecked_right()
         hint = hint if isinstance(other, str) else ""
         return replace(trial, after=other, fault=fault, hint=hint, right_text=text)
+
+    def _as_written(self, trial: Trial, sides: _Instance) -> Trial:
+        """The right side for the very functions that made the left.
+
+        `g(f(x))` matches in several ways, and the first may be a harmless one, as with `x => x`
+        for f. In another program the rule would take one of the others.
+        """
+        right = sides.unchecked_right()
+        if isinstance(right, str):
+            return trial
+        regroups = any(law == "Associative" for law, _ in self._text.clauses)
+        return replace(trial, after=right, allowed=ROUNDING if regroups else trial.allowed)
 
     def _applied(self, trial: Trial, parameters: Mapping[str, float]) -> Trial:
         before = trial.before

@@ -13,10 +13,12 @@ import numpy as np
 from lift.ir.errors import LiftError
 from lift.ir.types import assemble, flatten, leaves
 from lift.verification.trials import ROUNDS, Outcome, Trial, attempt
-from lift.verification.values import STYLES, TAME, inputs_of
+from lift.verification.values import PEAKS, SCALED, STYLES, TAME, inputs_of
 
 _SMALL, LARGE = 50, 1000
 """A case whose sizes add up to more than these is slow, so it is run on fewer inputs."""
+
+_MOST_ROUNDS = 256
 
 _SHRINKS = 400
 """The most smaller cases to try. A large one counts as many."""
@@ -96,12 +98,17 @@ def _rank(failure: Outcome) -> int:
 
 
 def _outcomes(subject: Subject, case: Case, seed: int) -> Iterator[Outcome]:
+    # A fault may begin at the round that the rule names.
+    counts = [int(n) + 2 for n in subject.numbers if 0 < n <= _MOST_ROUNDS]
     trial = subject.trial(case)
+    trial = replace(trial, rounds=max([trial.rounds, *counts]))
     types = [param.type for param in trial.before.params]
     has_floats = any(scalar.is_float for type in types for _, scalar in leaves(type))
-    styles: Sequence[str] = TAME if trial.allowed is not None and has_floats else STYLES
+    styles: Sequence[str] = STYLES
+    if trial.allowed is not None and has_floats:
+        styles = (*TAME, SCALED) if subject.numbers else TAME
     if case.bulk > _SMALL:
-        styles = styles[:1] if case.bulk > LARGE or seed % 4 else styles
+        styles = (*(styles[:1] if case.bulk > LARGE or seed % 4 else styles), *PEAKS)
     drawn = (inputs_of(types, style, seed, subject.numbers) for style in styles)
     given = [] if case.inputs is None else [case.inputs]
     yield from filter(None, (attempt(trial, inputs) for inputs in (*drawn, *given)))

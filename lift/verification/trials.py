@@ -18,8 +18,9 @@ from lift.verification.running import run
 from lift.verification.values import source
 from lift.verification.verdicts import Counterexample, Side
 
-_LEFT_ROUNDS, _RIGHT_ROUNDS = 16, 256
-_ROUNDING = tolerance(np.float32)
+_SLACK = 16
+"""How many times the left side's rounds the right side may take."""
+ROUNDING = tolerance(np.float32)
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Trial:
     hint: str = ""
     right_text: str = ""
     """How the right side is written, for when there is no term to print."""
+    rounds: int = 16
+    """The most that a `While` or an `Iterate` on the left may take."""
 
 
 def applied(trial: Trial, rule: Rule, rewrite: Callable[[bool], Function]) -> Trial:
@@ -48,7 +51,7 @@ def applied(trial: Trial, rule: Rule, rewrite: Callable[[bool], Function]) -> Tr
     if not rule.inexact:
         with suppress(RewriteError):
             return replace(trial, after=rewrite(True))
-    return replace(trial, after=rewrite(False), allowed=_ROUNDING)
+    return replace(trial, after=rewrite(False), allowed=ROUNDING)
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Outcome:
             return self.trial.fault or "the right side fails where the left doesn't"
         if self._agrees(self.trial.allowed):
             return ""
-        if self.trial.allowed is None and self._agrees(_ROUNDING):
+        if self.trial.allowed is None and self._agrees(ROUNDING):
             return ROUNDS
         return "the two sides give different results"
 
@@ -128,7 +131,7 @@ def attempt(trial: Trial, inputs: Sequence[Any]) -> Outcome | None:
     """Run both sides. There is nothing to learn where the left has no result to keep."""
     exact = trial.allowed is None
     try:
-        left = run(trial.before, inputs, exact, _LEFT_ROUNDS)
+        left = run(trial.before, inputs, exact, trial.rounds)
     except LiftError:
         return None
     if not exact and not all(map(_is_moderate, flatten(left))):
@@ -136,7 +139,7 @@ def attempt(trial: Trial, inputs: Sequence[Any]) -> Outcome | None:
     if isinstance(trial.after, str):
         return Outcome(trial, inputs, left, trial.after)
     try:
-        return Outcome(trial, inputs, left, run(trial.after, inputs, exact, _RIGHT_ROUNDS))
+        return Outcome(trial, inputs, left, run(trial.after, inputs, exact, _SLACK * trial.rounds))
     except LiftError as error:
         return Outcome(trial, inputs, left, error.message)
 
@@ -145,7 +148,7 @@ def _is_moderate(result: Any) -> bool:
     """Near an overflow, a change of rounding can change anything."""
     if not tolerance(result.dtype):
         return True
-    return bool((np.abs(_comparable(result)) < 1e6).all())
+    return bool((np.abs(_comparable(result)) < 1e12).all())
 
 
 def _largest(values: Any) -> float:

@@ -14,6 +14,10 @@ from lift.ir.types import FLOAT32, INT, Array, Scalar, Tuple, Type, assemble, le
 TAME = ("counting", "small", "fractions")
 """The styles of input under which a change of rounding stays small. The plainest is first."""
 STYLES = (*TAME, "edges")
+SCALED = "scaled"
+"""Floats of about the size of the rule's own numbers, where a cut-off or an epsilon shows."""
+PEAKS = {"high last": 100, "low last": -100}
+"""A long array has every small value early on, so only these make its ends count for a `Max`."""
 
 _FLOAT_EDGES = (0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan, 1e30, -1e30, 1e-30, 2.0**24)
 _LISTED = 12
@@ -35,6 +39,10 @@ def inputs_of(
             values = random.uniform(0.25, 3, count) * random.choice([-1, 1], count)
         elif style == "fractions":
             values = random.integers(-100, 101, count)
+        elif style == SCALED and scalar.is_float:
+            values = random.choice([1, *numbers], count) * random.uniform(-3, 3, count)
+        elif style in PEAKS and count > 1:
+            values[[0, -1]] = -PEAKS[style], PEAKS[style]
         if scalar.kind == "bool":
             return np.asarray(values % 2, bool).reshape(shape)
         values = convert(values, scalar)

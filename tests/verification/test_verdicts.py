@@ -56,7 +56,7 @@ def test_a_wrong_rule_is_refuted(rule):
         right = value_of(text, example.bindings)
         assert are_same(right, value_of(example.right.result, {}))
         assert not are_same(left, right)
-    smallest = {"only-when-long": 101, "only-at-one-length": 428}
+    smallest = {"only-when-long": 101, "only-at-one-length": 428, "max-of-a-prefix": 501}
     assert max(example.sizes.values(), default=0) <= smallest.get(rule.name, 3)
 
 
