@@ -32,6 +32,9 @@ VALUES = 3
 LEFT_OUT = frozenset({"copy-schedule"})
 """It only repeats earlier steps, and depends on the way to a program, not on the program."""
 
+EXHAUSTED = frozenset({"merge", "fuse", "inline-let"})
+"""Their parameters are the program's own names, so if no candidate works then nothing does."""
+
 _OPEN_LENGTH = 64
 _MOST_ORDERS = 23
 _MOST_COMBINED = 10_000

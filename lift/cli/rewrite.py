@@ -10,6 +10,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from explore.moves import Move, places
+from explore.parameters import EXHAUSTED, LEFT_OUT, candidates
 from lift.cli import files, options
 from lift.cli.console import note, print_json
 from lift.cli.data import instance_to_inspect
@@ -20,7 +21,8 @@ from lift.ir.nests import loop_of
 from lift.ir.outline import abbreviate
 from lift.ir.patterns import FOLDS, GENERATES
 from lift.ir.primitives import is_call
-from lift.rewrites.derivation import Derivation
+from lift.ir.terms import Term
+from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rule import REQUIRED, Rule
 from lift.rewritten import source_of
 from lift.targets import find_target
@@ -113,10 +115,20 @@ def _sort_words(words: Sequence[str], inputs: Container[str]) -> tuple[list[Rule
 def _matches(derivation: Derivation, rule: Rule) -> Iterator[Match]:
     needs = [name for name, default in rule.parameters.items() if default is REQUIRED]
     for site, term in places(derivation, rule):
-        if needs or Move(rule.name, site).attempt(derivation):
+        if _may_apply(derivation, rule, site, term, bool(needs)):
             loop = loop_of(term)[0].name if is_call(term, *GENERATES, *FOLDS) else None
             excerpt = abbreviate(term, _EXCERPT_WIDTH) if rule.matches else "the whole program"
             yield Match(rule.name, needs, site.at or 0, loop, excerpt)
+
+
+def _may_apply(derivation: Derivation, rule: Rule, site: Site, term: Term, is_open: bool) -> bool:
+    """Where it rests on parameters that can't all be tried, the rule is taken to apply."""
+    if not is_open:
+        return bool(Move(rule.name, site).attempt(derivation))
+    if rule.text or rule.name not in EXHAUSTED | LEFT_OUT:
+        return True
+    options = candidates(derivation, rule, term)
+    return any(Move(rule.name, site, each).attempt(derivation) for each in options)
 
 
 def _print_matches(matches: Sequence[Match]) -> None:

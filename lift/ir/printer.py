@@ -131,6 +131,17 @@ def _every_part(type: Type, name: str) -> Any:
     return tuple(_every_part(t, name) for t in type.items) if isinstance(type, Tuple) else name
 
 
+def _numbered_parts(param: Var, body: Term) -> tuple[str, ...]:
+    """Names for the parts of a tuple that has none, if it is only ever taken apart."""
+    if param.fields or not isinstance(param.type, Tuple) or param not in body.free:
+        return ()
+    users = (node for node in walk(body) if any(child is param for child in node.children))
+    if body is param or not all(is_call(node, FIELD) for node in users):
+        return ()
+    stem = param.name + "_" * param.name[-1].isdigit()
+    return tuple(f"{stem}{k}" for k in range(len(param.type.items)))
+
+
 class Printer:
     def __init__(self, term: Term, spare: Iterable[str] = (), kept: Iterable[str] = ()) -> None:
         """`spare` are built-ins' names that a variable may have; no unit may have one in `kept`."""
@@ -191,8 +202,8 @@ class Printer:
     def _pattern(self, names: Any) -> str:
         return names if isinstance(names, str) else f"({', '.join(map(self._pattern, names))})"
 
-    def _bind(self, var: Var) -> str:
-        names = _parts_named(var.fields or var.name, var.type, var.name)
+    def _bind(self, var: Var, parts: tuple[str, ...] = ()) -> str:
+        names = _parts_named(var.fields or parts or var.name, var.type, var.name)
         self._names[var] = map_leaves(self._fresh, names)
         return self.name(var)
 
@@ -254,7 +265,7 @@ class Printer:
         if (short := self._point_free(term)) is not None:
             return short, _PIPE
         with self._scope():
-            params = [self._bind(param) for param in term.params]
+            params = [self._bind(p, _numbered_parts(p, term.body)) for p in term.params]
             head = params[0] if len(params) == 1 else f"({', '.join(params)})"
             body = self.text(term.body)
         line = f"{head} => {body}"

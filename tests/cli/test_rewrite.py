@@ -93,3 +93,22 @@ def test_the_catalogue_is_by_level(lift):
     assert (rules["split-join"]["level"], rules["split-join"]["needs"]) == ("algorithmic", ["n"])
     headings = [line for line in lift("rules").out.splitlines() if line[:1].isalpha()]
     assert headings == ["dsl", "algorithmic", "loops", "memory", "hardware"]
+
+
+def test_a_tuple_that_is_only_taken_apart_is_printed_as_a_pattern(lift):
+    source = lift("rewrite gemm.lift map-reduce-fusion").out
+    assert "(acc, (x0, x1)) => acc + x0 * x1" in source
+    A, B = np.arange(6).reshape(3, 2), np.arange(16).reshape(8, 2)
+    np.testing.assert_array_equal(api.parse(source).interpret(A, B), A @ B.T)
+
+
+def test_a_rule_that_takes_names_is_listed_only_if_some_would_do(lift):
+    def listed(file):
+        return {match["rule"] for match in lift(f"rewrite {file} --json").json["matches"]}
+
+    assert listed("gemm.lift").isdisjoint({"merge", "fuse", "copy-schedule"})
+    Path("two.lift").write_text(
+        "def f(xs: [8]Int) = let a = Generate(8, i => xs[i] + 1) in\n"
+        "  let b = Generate(8, i => xs[i] * 2) in Generate(8, i => a[i] * b[i] + a[i] - b[i])"
+    )
+    assert listed("two.lift") >= {"merge", "fuse"}

@@ -142,7 +142,7 @@ CASES: list[Case] = [
     ("fold-lanes", {"ways": 4}, "Fold(12, (5, 1), ((a, b), k) => (a + xs[k], b * ys[k]))",
      "let parts = Generate(4, way => Fold(3, (0, 1), "
      "((a, b), k2) => (a + xs[4 * k2 + way], b * ys[4 * k2 + way]))) in Fold(4, (5, 1), "
-     "(acc, k3) => (Field(0, acc) + Field(0, parts[k3]), Field(1, acc) * Field(1, parts[k3])))"),
+     "((acc0, acc1), k3) => (acc0 + Field(0, parts[k3]), acc1 * Field(1, parts[k3])))"),
     ("scan-chunks", {"by": 5}, "xs >> Scan(Add, 5)",
      "let totals = Generate(2, chunk => Fold(5, 0, (acc, k) => acc + xs[5 * chunk + k])) in "
      "let ends = totals >> Scan(Add, 5) in "
@@ -222,9 +222,9 @@ CASES: list[Case] = [
      in_group("Fold(3, 0, (a, k) => "
               "let t = GenerateLocal(4, i => A[k][i]) >> toLocal in t[1] - a)"),
      in_group(
-     "Field(1, Fold(3, (GenerateLocal(4, i2 => A[0][i2]), 0), (state, k) => "
-     "let t = GenerateLocal(4, i => Field(0, state)[i]) >> toLocal in "
-     "(GenerateLocal(4, i3 => A[Min(k + 1, 2)][i3]), t[1] - Field(1, state))))")),
+     "Field(1, Fold(3, (GenerateLocal(4, i2 => A[0][i2]), 0), ((state0, state1), k) => "
+     "let t = GenerateLocal(4, i => state0[i]) >> toLocal in "
+     "(GenerateLocal(4, i3 => A[Min(k + 1, 2)][i3]), t[1] - state1)))")),
     ("map-global", {}, LOOP, "GenerateGlobal(12, i => xs[i] + i)"),
     ("map-group", {}, LOOP, "GenerateGroup(12, i => xs[i] + i)"),
     ("map-local", {}, "GenerateGroup(3, i => Generate(4, j => A[i][j] + j))",
