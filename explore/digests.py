@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from hashlib import blake2b
 
-from lift.ir.primitives import is_atomic
+from lift.ir.primitives import FIELD, TUPLE, is_atomic, is_call, literal_value
 from lift.ir.sizes import Atom, Operation, Size, Symbol
 from lift.ir.terms import Call, Function, Idx, Lam, Let, Lit, Term, Var, Word
+from lift.ir.types import Tuple
 
 
 def digest(function: Function) -> bytes:
@@ -18,6 +19,23 @@ def digest(function: Function) -> bytes:
     writer = _Writer(function.params)
     writer.term(function.body)
     return blake2b(" ".join(writer.words).encode(), digest_size=16).digest()
+
+
+def _whole(term: Term) -> Term:
+    """A tuple for the tuple of its parts, since both are printed alike."""
+    if not is_call(term, TUPLE):
+        return term
+    parts = [part.args for part in map(_whole, term.args) if is_call(part, FIELD)]
+    if not parts or [literal_value(k) for k, _ in parts] != list(range(len(term.args))):
+        return term
+    whole = parts[0][1]
+    is_all = isinstance(whole.type, Tuple) and len(whole.type.items) == len(parts)
+    return whole if is_all and len({_route(each) for _, each in parts}) == 1 else term
+
+
+def _route(term: Term) -> object:
+    """Equal for two mentions of one part of a tuple."""
+    return (literal_value(term.args[0]), _route(term.args[1])) if is_call(term, FIELD) else term
 
 
 class _Writer:
@@ -32,7 +50,7 @@ class _Writer:
         """The bindings that compute nothing, which parsing would remove."""
 
     def term(self, term: Term) -> None:
-        words = self.words
+        words, term = self.words, _whole(term)
         if isinstance(term, Call):
             op = term.op
             words.append(f"{repr(op.source) if op.unit else op.name}/{len(term.args)}")

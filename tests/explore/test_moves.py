@@ -1,11 +1,16 @@
 """Moves, and the digest that tells when two of them lead to one program."""
 
+from dataclasses import replace
+
 import pytest
 from rewriting import assert_keeps_the_meaning, derivation_of
 
 from explore.digests import digest
 from explore.moves import Move, moves
 from lift.cli.rule_calls import RuleCall
+from lift.ir.patterns import MAP
+from lift.ir.primitives import TUPLE, field
+from lift.ir.terms import Lam
 from lift.rewrites.derivation import Site
 
 GEMM = """def f(A: [6][4]Float32, B: [8][4]Float32) =
@@ -92,3 +97,16 @@ def test_the_digest_tells_programs_apart():
         "Float64(1)",
     ]
     assert len(set(map(key, bodies))) == len(bodies)
+
+
+def test_the_digest_survives_printing_a_tuple_that_is_put_together_again():
+    function = derivation_of("def f(xs: [8]Int) = Zip(xs, xs) >> Map(p => p)").function
+    (pair,), pairs = function.body.args[0].params, function.body.args[1]
+
+    def rebuilt(*order):
+        body = MAP(Lam((pair,), TUPLE(*(field(pair, k) for k in order))), pairs)
+        return replace(function, body=body)
+
+    for each in (rebuilt(0, 1), rebuilt(1, 0)):
+        assert digest(derivation_of(str(each)).function) == digest(each)
+    assert digest(rebuilt(0, 1)) == digest(function) != digest(rebuilt(1, 0))
