@@ -1,5 +1,6 @@
 """`lift derive`."""
 
+import re
 import textwrap
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from typer import BadParameter, Option
+from typer.core import TyperCommand
 
 from lift.cli import files, options
 from lift.cli.console import counted, note, print_json
@@ -23,6 +25,14 @@ from lift.rewrites.plans import write_plan
 from lift.targets import Code, Target, find_target
 
 _PAGE_SUFFIXES = (".html", ".htm")
+
+
+class DeriveCommand(TyperCommand):
+    """Reads `--html=OUT.html` too, though an option either takes a value or doesn't."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words = [re.sub("^--html=", "--output=", word) for word in args]
+        return super().parse_args(ctx, words)
 
 
 def derive(

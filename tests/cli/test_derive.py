@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 
 import lift as api
+from lift.cli.derive import DeriveCommand, derive
 from lift.display.changes import loop_change, text_change
 from lift.targets import CTarget
 
@@ -116,3 +118,11 @@ def test_lengths_that_the_program_ties_together_are_given_once(lift):
     done = lift("derive dense.lift --target simple --shape W=100x33")
     assert "W: [100][33]Float32, B: [100]Float32, X: [33]Float32" in done.out
     assert "each is" not in done.err
+
+
+def test_the_page_may_be_named_after_an_equals_sign(tmp_path):
+    app, page = typer.Typer(), tmp_path / "a=b.html"
+    app.command(cls=DeriveCommand)(derive)
+    gemm = Path(__file__).parents[2] / "examples" / "gemm.lift"
+    app([str(gemm), "--target", "c", f"--html={page}"], standalone_mode=False)
+    assert "vectorise" in page.read_text()
