@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from explore.advice.findings import Advice, Finding
-from explore.advice.quantities import quantity
 from explore.advice.verdicts import TITLES
 from explore.plots import new_figure
+from lift.display.quantities import quantity
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

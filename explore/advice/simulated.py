@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from explore.advice.findings import Advice, Finding
-from explore.advice.quantities import percent, quantity
 from explore.advice.remedies import Remedy
 from explore.advice.verdicts import AT_ROOF, Bottleneck
+from lift.display.quantities import percent, quantity
 from lift.ir.errors import DeviceError, LiftError
 from lift.rewrites.derivation import Derivation, Site
 from lift.targets import Target

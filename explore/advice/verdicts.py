@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from explore.advice.counts import Counts
-from explore.advice.quantities import figure, percent, quantity
 from explore.advice.roofs import Level, Peaks
+from lift.display.quantities import figure, percent, quantity
 from lift.ir.types import FLOAT32
 
 Bottleneck = Literal["compute", "memory", "parallelism", "chain", "launch"]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from explore.checks import check_program
 from explore.spaces.goals import goal_of
 from explore.spaces.result import Space
 from explore.spaces.search import Limits, breadth_first
 from explore.spaces.starts import chosen_rules, start_of
 from lift.guard import guarded
-from lift.ir.errors import InputError
 from lift.program import Program
 from lift.targets import find_target
 
@@ -24,9 +24,7 @@ def space(program: Program, /, *args: Any, **named: Any) -> Space:
     `goal`, `strategy`, `target`, `device`, `profile` and `exact`. Ctrl-C ends the search, and
     gives what it has found.
     """
-    if not isinstance(program, Program):
-        hint = "Make one with lift.load or lift.parse."
-        raise InputError(f"space needs a Program, not {type(program).__name__}", hint=hint)
+    check_program("space", program)
     bounds = program._options(args, named, depth=None, limit=None, budget=None)
     where = program._options(args, named, target=None, device=None, profile=None)
     how = program._options(args, named, rules=None, goal=None, strategy=None, exact=False)

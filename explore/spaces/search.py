@@ -7,16 +7,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any
 
+from explore.checks import check_number
 from explore.cost import estimate
 from explore.moves import Move, moves, recent_digest
 from explore.spaces.goals import Goal
 from explore.spaces.nodes import Node, Replayer
 from explore.spaces.result import Edge, Space, Stop
 from explore.spaces.starts import Start
-from lift.ir.errors import InputError
 from lift.rewrites.derivation import Derivation
 
 DEPTH, _PROGRAMS = 3, 10_000
@@ -36,9 +35,10 @@ class Limits:
     @staticmethod
     def of(depth: Any, limit: Any, budget: Any, has_goal: bool) -> Limits:
         """What isn't given is left open as far as the search still ends."""
-        _check("depth", depth, Integral, "a whole number", 0)
-        _check("limit", limit, Integral, "a whole number", 1)
-        _check("budget", budget, Real, "a number of seconds", 0)
+        given = (("depth", depth, "", 0), ("limit", limit, "", 1), ("budget", budget, "seconds", 0))
+        for name, value, unit, least in given:
+            if value is not None:
+                check_number(name, value, unit, least)
         if depth is None and limit is None and budget is None:
             if has_goal:
                 return Limits(math.inf, math.inf, _GOAL_SECONDS)
@@ -46,12 +46,6 @@ class Limits:
         if limit is None and budget is None:
             limit = _MOST_PROGRAMS
         return Limits(*(math.inf if each is None else each for each in (depth, limit, budget)))
-
-
-def _check(name: str, value: Any, kind: type, words: str, least: int) -> None:
-    is_number = isinstance(value, kind) and not isinstance(value, bool)
-    if value is not None and not (is_number and value >= least):
-        raise InputError(f"{name} must be {words}, at least {least}, not {value!r}")
 
 
 def breadth_first(

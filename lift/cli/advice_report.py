@@ -8,8 +8,8 @@ from dataclasses import asdict
 from typing import Any
 
 from explore.advice.findings import WORTH_A_WORD, Advice, Finding
-from explore.advice.quantities import figure, percent, quantity
 from explore.advice.verdicts import AT_ROOF, TITLES
+from lift.display.quantities import figure, percent, quantity
 from lift.rewrites.derivation import Rewrite
 from lift.rewrites.rule import spell
 

@@ -164,7 +164,7 @@ def _facts(summary: Summary) -> Sequence[tuple[str, str]]:
 
 
 def _amount(cost: float, summary: Summary) -> str:
-    from explore.advice.quantities import quantity
+    from lift.display.quantities import quantity
 
     return f"{cost:,.0f} cycles" if summary.is_simulated else quantity(cost, "s")
 

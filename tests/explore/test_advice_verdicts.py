@@ -7,8 +7,8 @@ import pytest
 from example_inputs import inputs_of
 from given_peaks import CPU_PEAKS, GPU, GPU_PEAKS, busiest, counted, shaped
 
-from explore.advice.quantities import figure, quantity
 from explore.advice.verdicts import judge
+from lift.display.quantities import figure, quantity
 
 MATRICES = shaped(384, 384), shaped(384, 384)
 PRODUCT = 2 * 384**3
