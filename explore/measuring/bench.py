@@ -22,6 +22,7 @@ from lift.ir.machine import Machine
 from lift.ir.types import assemble, flatten
 from lift.rewrites.conversions import Conversion
 from lift.rewrites.plans import replay, write_plan
+from lift.runtime.pocl_cache import save_builds
 from lift.runtime.timing import timed_kernels
 from lift.targets import Built, find_target
 from lift.template import Build, Template
@@ -77,6 +78,7 @@ class Bench:
         leeway = conversion.tolerance if conversion else 0
         self._reference = Reference(self._default.built.run, self._inputs, leeway)
         self._loaded: dict[str, Built] = {}
+        save_builds()
 
     def setup(self) -> Setup:
         target, plan = self._target, write_plan(self._default.derivation.steps)
@@ -124,6 +126,7 @@ class Bench:
         if fault:
             return Outcome("wrong", detail=fault)
         self._loaded[plan] = build.built
+        save_builds()
         return Outcome("ok")
 
     def trial(self, plan: str) -> Outcome:

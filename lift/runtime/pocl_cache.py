@@ -26,7 +26,7 @@ class _Build:
     cache: Cache
     key: Key
     folders: set[Path]
-    restored: set[Path]
+    stored: set[Path]
 
 
 class PoclCache:
@@ -68,18 +68,28 @@ class PoclCache:
                 files.write(path, path.relative_to(self.folder))
         return archive.getvalue()
 
-    def _close(self) -> None:
-        if os.getpid() != self._owner:
-            return
+    def save(self) -> None:
+        """Store what is new. No launch may be under way."""
         for build in self._builds:
             with suppress(OSError):
                 paths = {p for folder in build.folders for p in folder.rglob("*") if p.is_file()}
-                if paths - build.restored:
+                if paths - build.stored:
                     build.cache.put(build.key, self._pack(paths))
-        shutil.rmtree(self.folder, ignore_errors=True)
+                    build.stored.update(paths)
+
+    def _close(self) -> None:
+        if os.getpid() == self._owner:
+            self.save()
+            shutil.rmtree(self.folder, ignore_errors=True)
 
 
 @functools.cache
 def pocl_cache() -> PoclCache:
     """The one folder of this process: PoCL reads its name only once."""
     return PoclCache()
+
+
+def save_builds() -> None:
+    """For a process that will be killed, and so has no exit at which to store them."""
+    if pocl_cache.cache_info().currsize:
+        pocl_cache().save()

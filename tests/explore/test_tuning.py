@@ -15,6 +15,8 @@ import explore
 import lift
 from explore.tuning import finals
 from lift.compare import difference
+from lift.runtime.devices import opencl_device
+from lift.runtime.pocl_cache import PoclCache
 from lift.strategies import Strategy, apply, default, replay
 
 A, B = whole_numbers(40, 56), whole_numbers(48, 56)
@@ -174,11 +176,14 @@ def test_on_an_accelerator_the_cost_is_cycles_and_a_seed_settles_the_run(gemm, s
     assert [trial.plan for trial in again.trials] == [trial.plan for trial in result.trials]
 
 
-def test_the_gpu_mapping_is_tuned_too():
+def test_the_gpu_mapping_is_tuned_too_and_what_the_worker_built_is_cached(monkeypatch):
     program, xs = lift.parse("xs >> Map(Map(x => x + 1))"), whole_numbers(9, 70)
     result = tune(program, xs, target="opencl-gpu", trials=1)
     assert [trial.status for trial in result.trials] == ["ok"]
+    archives, unpack = [], PoclCache._unpack
+    monkeypatch.setattr(PoclCache, "_unpack", lambda *args: archives.append(args) or unpack(*args))
     np.testing.assert_array_equal(result.best(xs), xs + 1)
+    assert archives or not opencl_device().listing.is_pocl
 
 
 def test_a_near_shape_starts_from_the_best_choices(gemm, monkeypatch, tmp_path):
