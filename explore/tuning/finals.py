@@ -6,10 +6,10 @@ played no part in choosing it. It must win that by more than chance would.
 
 from __future__ import annotations
 
-import importlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import NormalDist
 
 import numpy as np
 
@@ -51,12 +51,8 @@ def decide(
     """None for the default. A plan that is in use stays, unless it is now shown to be worse."""
     challengers = [each for each in best if not incumbent or each.plan != incumbent.plan]
     deadline = time.monotonic() + seconds
-    if challengers:
-        # This takes up to a second, which after the races would be beyond the budget.
-        importlib.import_module("scipy.stats")
     if len(challengers) > 1:
-        half = (deadline - time.monotonic()) / 2
-        default, *costs = race([each.plan for each in challengers], half, _HEAT_ROUNDS)
+        default, *costs = race([each.plan for each in challengers], seconds / 2, _HEAT_ROUNDS)
         challengers = [challengers[int(np.argmax([speedup(each, default) for each in costs]))]]
     entrants = [*filter(None, [incumbent]), *challengers]
     if not entrants:
@@ -76,10 +72,13 @@ def speedup(costs: Costs, others: Costs) -> float:
 
 
 def is_faster(costs: Costs, others: Costs) -> bool:
-    """By enough to matter, and by Wilcoxon's signed-rank test over the rounds."""
-    from scipy.stats import wilcoxon
+    """By enough to matter, and by Wilcoxon's signed-rank test over the rounds.
 
+    Importing SciPy's would take a second, which is all that a short run has for its finals.
+    """
     if speedup(costs, others) < _LEAST_GAIN:
         return False
     gains = np.log(np.divide(others, costs))
-    return bool(wilcoxon(gains, alternative="greater").pvalue <= _SIGNIFICANCE)
+    ranks = 1 + np.abs(gains).argsort().argsort()
+    deviations = float(np.sign(gains) @ ranks / np.linalg.norm(ranks))
+    return NormalDist().cdf(-deviations) <= _SIGNIFICANCE

@@ -18,7 +18,7 @@ from explore.tuning import finals
 from explore.tuning.candidates import Deriver
 from explore.tuning.records import Choice, Records, Shapes
 from explore.tuning.run import Run, Standing, Stop
-from explore.tuning.settings import SEARCHES, Settings
+from explore.tuning.settings import Settings
 from explore.tuning.trials import Trial
 from lift.inputs import host_copy
 from lift.ir.errors import DeviceError, LiftError
@@ -82,9 +82,7 @@ def tune_instance(problem: Problem, settings: Settings) -> Summary:
         records = Records(task, instance.function.name, _shapes(instance), setup.plan)
         start = replace(instance.start(target, problem.exact, problem.bound), machine=setup.machine)
         deriver = Deriver(start, strategy, list(instance.rules.own))
-        run = Run(
-            pool, setup, records, deriver, SEARCHES[settings.search](int(settings.seed)), report
-        )
+        run = Run(pool, setup, records, deriver, settings.new_search(), report)
         most = math.inf if settings.trials is None else settings.trials
         if target.is_simulated:
             stopped, choice = run.search(deadline, most), run.fewest_cycles()

@@ -17,6 +17,8 @@ SEARCHES: dict[str, Callable[[int], Search]] = {
     "beam": BeamSearch,
     "random": RandomSearch,
 }
+_LEAST_MODEL_SECONDS = 10
+"""Importing the learner takes a second or two, which a shorter run has too few trials to repay."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Settings:
             raise InputError(f"cluster must be a scheduler's address, not {self.cluster!r}")
         if self.progress is not None and not callable(self.progress):
             raise InputError(f"progress must be a function, not {self.progress!r}")
+
+    def new_search(self) -> Search:
+        is_too_short = self.search == "model" and self.budget < _LEAST_MODEL_SECONDS
+        return SEARCHES["beam" if is_too_short else self.search](int(self.seed))
 
 
 def _check(name: str, value: float, kind: type, words: str) -> None:

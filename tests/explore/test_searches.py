@@ -6,6 +6,7 @@ from statistics import mean
 
 import numpy as np
 import pytest
+from scipy.stats import wilcoxon
 
 from explore.measuring.bench import Outcome
 from explore.measuring.reference import Reference, telling
@@ -83,6 +84,16 @@ def finals_of(seed, times, incumbent=None):
 
 def test_noise_installs_no_slower_plan():
     assert {finals_of(seed, [1.02, 1.03, 1.04, 1.05, 1.1]) for seed in range(100)} == {1}
+
+
+@pytest.mark.parametrize("rounds", [9, 12, 40])
+def test_what_counts_as_faster_is_significant_by_scipys_exact_test(rounds):
+    samples = np.random.default_rng(0).normal(0.1, 0.1 * (rounds / 9) ** 0.5, (60, rounds))
+    verdicts = np.array([finals.is_faster(np.ones(rounds), np.exp(gains)) for gains in samples])
+    chances = wilcoxon(samples, alternative="greater", axis=1).pvalue
+    assert 0 < verdicts.sum() < len(samples)
+    assert chances[verdicts].max() <= 0.01
+    assert verdicts[(chances < 0.005) & (np.median(samples, axis=1) > 0.03)].all()
 
 
 def test_a_real_gain_gets_through_the_noise():
