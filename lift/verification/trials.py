@@ -41,6 +41,8 @@ class Trial:
     """How the right side is written, for when there is no term to print."""
     rounds: int = 16
     """The most that a `While` or an `Iterate` on the left may take."""
+    moderate: float = 1e12
+    """The bound on results that are compared within a tolerance."""
 
 
 def applied(trial: Trial, rule: Rule, rewrite: Callable[[bool], Function]) -> Trial:
@@ -134,7 +136,7 @@ def attempt(trial: Trial, inputs: Sequence[Any]) -> Outcome | None:
         left = run(trial.before, inputs, exact, trial.rounds)
     except LiftError:
         return None
-    if not exact and not all(map(_is_moderate, flatten(left))):
+    if not exact and not all(_is_moderate(each, trial.moderate) for each in flatten(left)):
         return None
     if isinstance(trial.after, str):
         return Outcome(trial, inputs, left, trial.after)
@@ -144,11 +146,11 @@ def attempt(trial: Trial, inputs: Sequence[Any]) -> Outcome | None:
         return Outcome(trial, inputs, left, error.message)
 
 
-def _is_moderate(result: Any) -> bool:
+def _is_moderate(result: Any, bound: float) -> bool:
     """Near an overflow, a change of rounding can change anything."""
     if not tolerance(result.dtype):
         return True
-    return bool((np.abs(_comparable(result)) < 1e12).all())
+    return bool((np.abs(_comparable(result)) < bound).all())
 
 
 def _largest(values: Any) -> float:

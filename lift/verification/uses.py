@@ -22,6 +22,8 @@ _MOST_USES = 6
 _ROUNDING, _CONVERSION = 0.01, 0.2
 """How far a step may move a float, as a part of the largest: the sums on the way may be `Float16`,
 and a change of number format may leave only a few bits."""
+_MODERATE = 1e6
+"""Larger results come from inputs that overflow a machine's `Float16`."""
 
 
 def uses_of(
@@ -77,4 +79,6 @@ class Uses:
         step, converts = self._steps[case.picks["step"]], self._rule.converts is not None
         parameters = {name: str(value) for name, value in step.parameters.items()}
         allowed = _CONVERSION if converts else _ROUNDING
-        return Trial(step.before, step.after, allowed, converts, bindings=parameters)
+        return Trial(
+            step.before, step.after, allowed, converts, bindings=parameters, moderate=_MODERATE
+        )

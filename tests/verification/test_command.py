@@ -51,3 +51,9 @@ def test_the_pages_example_is_what_the_command_prints(lift):
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL)[:2])
     out = lift("rules p.lift --verify", status=1, program=blocks["lift"]).out
     assert re.sub(r"\d+ cases", "", out) == re.sub(r"\d+ cases", "", blocks["text"])
+
+
+def test_an_overflow_of_a_machines_float16_refutes_no_rule(lift):
+    counts = lift("rules --verify --target brainwave --json").json["counts"]
+    assert counts["tested"] > 20
+    assert "refuted" not in counts
