@@ -159,7 +159,14 @@ def _end(child: subprocess.Popen[bytes], folder: Path) -> None:
 def serve(descriptor: int) -> None:
     """The new process's side."""
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
-    connection, hosted = Connection(descriptor), None
+    with suppress(EOFError, ConnectionError):
+        _answer(Connection(descriptor))
+    # To exit now would stop that thread before it has removed our files.
+    _end_with_the_parent()
+
+
+def _answer(connection: Connection) -> None:
+    hosted = None
     while True:
         make, method, args, named = connection.recv()
         try:

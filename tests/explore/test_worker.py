@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -66,3 +67,15 @@ def test_a_busy_worker_ends_with_a_parent_that_is_killed(tmp_path):
         parent.kill()
     assert has_ended(child)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_idle_worker_removes_its_files_whichever_pipe_closes_first():
+    worker = Worker(list, 2**32)
+    worker.call(60, len)
+    process = worker._process
+    process._connection.close()
+    with suppress(subprocess.TimeoutExpired):
+        process._child.wait(0.5)
+    process._child.stdin.close()
+    process._child.wait(60)
+    assert not process._folder.exists()
