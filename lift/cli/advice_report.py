@@ -9,7 +9,7 @@ from typing import Any
 
 from explore.advice.findings import WORTH_A_WORD, Advice, Finding
 from explore.advice.verdicts import AT_ROOF, TITLES
-from lift.display.quantities import figure, percent, quantity
+from lift.display.quantities import aligned, figure, percent, quantity
 from lift.rewrites.derivation import Rewrite
 from lift.rewrites.rule import spell
 
@@ -62,10 +62,7 @@ def _table(advice: Advice) -> Iterator[str]:
     if not advice.findings:
         yield "The call launches no kernel."
         return
-    rows = [_HEADINGS.split(", "), *map(_row, advice.findings)]
-    first, *widths, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for name, *cells, last in rows:
-        yield "  ".join([name.ljust(first), *map(str.rjust, cells, widths), last])
+    yield from aligned([_HEADINGS.split(", "), *map(_row, advice.findings)], names=1)
 
 
 def _row(each: Finding) -> list[str]:

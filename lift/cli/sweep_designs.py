@@ -13,7 +13,8 @@ from explore.hardware.pictures import sweep_figure
 from explore.hardware.variants import Description, Value, spelt, spelt_value
 from lift.cli.console import counted
 from lift.cli.progress import progress
-from lift.cli.sweep_report import STOPS, Outputs, aligned
+from lift.cli.sweep_report import STOPS, Outputs
+from lift.display.quantities import aligned
 from lift.ir.errors import LiftError
 from lift.template import Instance
 

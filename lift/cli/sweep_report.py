@@ -49,9 +49,3 @@ class Outputs:
                 raise InputError(f"there is no row {row}: the front has {counted(rows, 'row')}")
             files.write_text(self.description, describe(row - 1))
             note(f"wrote row {row} to {self.description}")
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """As a table whose last column is words, and whose others are figures."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([*map(str.rjust, cells, widths), last]).rstrip() for *cells, last in rows]

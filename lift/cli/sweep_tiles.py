@@ -15,7 +15,8 @@ from explore.hardware.variants import Description
 from explore.stopping import consume
 from lift.cli.console import counted, note
 from lift.cli.progress import progress
-from lift.cli.sweep_report import STOPS, Outputs, aligned
+from lift.cli.sweep_report import STOPS, Outputs
+from lift.display.quantities import aligned
 from lift.ir.errors import LiftError
 from lift.ir.types import FLOAT32, Scalar
 from lift.template import Instance

@@ -1,6 +1,7 @@
 """Figures as people read them."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 _PREFIXES = {-3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T", 5: "P"}
 
@@ -20,3 +21,11 @@ def quantity(value: float, unit: str = "") -> str:
 
 def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.095 else f"{share:.0%}"
+
+
+def aligned(rows: Sequence[Sequence[str]], names: int = 0) -> Iterator[str]:
+    """A table of figures, whose first `names` columns and last column are words."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for *cells, last in rows:
+        left = map(str.ljust, cells[:names], widths)
+        yield "  ".join([*left, *map(str.rjust, cells[names:], widths[names:]), last]).rstrip()
