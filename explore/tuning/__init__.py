@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from explore.checks import check_program
 from explore.tuning.session import Problem, Summary, tune_instance
 from explore.tuning.settings import Settings
 from explore.tuning.trials import Trial
 from lift.compiled import Compiled
 from lift.guard import guarded
 from lift.inputs import first_on_device
-from lift.ir.errors import InputError
 from lift.ir.memo import cached_property
 from lift.program import Program
 from lift.rewrites.decisions import Option
@@ -50,9 +50,7 @@ def tune(program: Program, /, *args: Any, **named: Any) -> Tuning:
     The options are `budget` in seconds, `trials`, `search`, `seed`, `cluster`, `time_limit`,
     `memory_limit` and `progress`; and `target`, `device`, `profile`, `strategy` and `exact`.
     """
-    if not isinstance(program, Program):
-        hint = "Make one with lift.load or lift.parse."
-        raise InputError(f"tune needs a Program, not {type(program).__name__}", hint=hint)
+    check_program("tune", program)
     settings = Settings(**program._options(args, named, **asdict(Settings())))
     where = program._options(args, named, target=None, device=None, profile=None)
     strategy, exact = program._options(args, named, strategy=None, exact=False).values()

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
 
+from explore.checks import check_number
 from explore.tuning.model import ModelSearch
 from explore.tuning.run import Standing
 from explore.tuning.searches import BeamSearch, RandomSearch, Search
@@ -33,16 +33,13 @@ class Settings:
     progress: Callable[[Standing], object] | None = None
 
     def __post_init__(self) -> None:
-        _check("budget", self.budget, Real, "a number of seconds")
-        _check("seed", self.seed, Integral, "a whole number")
-        optional = (
-            ("trials", self.trials, Integral, "a whole number"),
-            ("time_limit", self.time_limit, Real, "a number of seconds"),
-            ("memory_limit", self.memory_limit, Real, "a number of bytes"),
-        )
-        for name, value, kind, words in optional:
-            if value is not None:
-                _check(name, value, kind, words)
+        check_number("budget", self.budget, "seconds")
+        check_number("seed", self.seed)
+        for name, unit in (("trials", ""), ("time_limit", "seconds"), ("memory_limit", "bytes")):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), unit)
+        if math.inf in (self.budget, self.time_limit, self.memory_limit):
+            raise InputError("a budget or a limit must be finite")
         for name, limit in (("time_limit", self.time_limit), ("memory_limit", self.memory_limit)):
             if limit == 0:
                 raise InputError(f"{name} must be more than 0")
@@ -57,8 +54,3 @@ class Settings:
     def new_search(self) -> Search:
         is_too_short = self.search == "model" and self.budget < _LEAST_MODEL_SECONDS
         return SEARCHES["beam" if is_too_short else self.search](int(self.seed))
-
-
-def _check(name: str, value: float, kind: type, words: str) -> None:
-    if isinstance(value, bool) or not isinstance(value, kind) or not 0 <= value < math.inf:
-        raise InputError(f"{name} must be {words}, at least 0, not {value!r}")

@@ -57,7 +57,7 @@ for _command in (
     view.view,
     doctor.doctor,
 ):
-    app.command()(_command)
+    app.command(cls=derive.DeriveCommand if _command is derive.derive else None)(_command)
 
 
 def _show_version(wanted: bool) -> None:
