@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,10 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 os.environ.update(OCLGRIND_DATA_RACES="1", OCLGRIND_UNIFORM_WRITES="1")
 # By default it falls silent after 1,000 reports, and some tests provoke more on purpose.
 os.environ["OCLGRIND_MAX_ERRORS"] = str(2**31 - 1)
+
+# In a shell's background job Ctrl-C is ignored, and the processes that tests interrupt would
+# inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -133,7 +133,8 @@ def _every_part(type: Type, name: str) -> Any:
 
 def _numbered_parts(param: Var, body: Term) -> tuple[str, ...]:
     """Names for the parts of a tuple that has none, if it is only ever taken apart."""
-    if param.fields or not isinstance(param.type, Tuple) or param not in body.free:
+    is_named = isinstance(_parts_named(param.fields or param.name, param.type, param.name), tuple)
+    if is_named or not isinstance(param.type, Tuple) or param not in body.free:
         return ()
     users = (node for node in walk(body) if any(child is param for child in node.children))
     if body is param or not all(is_call(node, FIELD) for node in users):
@@ -203,7 +204,7 @@ class Printer:
         return names if isinstance(names, str) else f"({', '.join(map(self._pattern, names))})"
 
     def _bind(self, var: Var, parts: tuple[str, ...] = ()) -> str:
-        names = _parts_named(var.fields or parts or var.name, var.type, var.name)
+        names = _parts_named(parts or var.fields or var.name, var.type, var.name)
         self._names[var] = map_leaves(self._fresh, names)
         return self.name(var)
 
