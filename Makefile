@@ -3,7 +3,7 @@ BIN := .venv/bin
 GEMM := examples/gemm.lift A=build/a.npy B=build/b.npy
 GPU_TESTS := $(addprefix tests/gpu/,test_hardware.py test_cuda.py test_device_arrays.py)
 
-.PHONY: demo test lint bench gpu device
+.PHONY: demo test test-slow lint bench gpu device
 
 demo: device build/a.npy build/b.npy
 	$(BIN)/lift run $(GEMM) -o build/c.npy --check
@@ -11,6 +11,10 @@ demo: device build/a.npy build/b.npy
 
 test: .venv/has-test device
 	$(BIN)/pytest -n 2
+
+# Full-size networks and the like, which take minutes each.
+test-slow: .venv/has-test device
+	$(BIN)/pytest -m slow
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
