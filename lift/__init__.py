@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface; everything else may change.
 """
 
-from lift import strategies
+from lift import edition, strategies  # noqa: F401 - `edition` notes the time, and must come first
 from lift.compiled import Compiled
 from lift.ir.errors import LiftError, LiftWarning
 from lift.program import Program, load, parse

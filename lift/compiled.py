@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lift.compilation import Compilation
 from lift.guard import guarded
 from lift.inputs import accept, arrange, device_array, first_on_device
 from lift.ir.errors import InputError
@@ -14,12 +15,11 @@ from lift.ir.memo import cached_property
 from lift.ir.terms import Function
 from lift.ir.types import assemble, flatten, leaves
 from lift.outputs import checked_targets, is_clean
-from lift.rewrites.plans import write_plan
 from lift.runtime.arrays import out_of_reach
 from lift.steps import Step, Steps
 from lift.targets import KernelCode, Stats
 from lift.targets.target import BuiltOnDevice
-from lift.template import Build
+from lift.waiting import logged
 
 if TYPE_CHECKING:
     from lift.program import Program
@@ -30,37 +30,38 @@ class Compiled:
 
     def __init__(
         self,
-        build: Build,
+        compilation: Compilation,
         fixed: Mapping[str, Any],
         as_program: Callable[[Function], Program],
     ) -> None:
-        derivation, bound = build.derivation, build.derivation.constants
-        self._derivation = derivation
-        self._code = build.code
-        self._params = [param for param in derivation.function.params if param.name not in bound]
+        function, bound = compilation.start.function, compilation.start.constants
+        self._compilation = compilation
+        self._params = [param for param in function.params if param.name not in bound]
         self._names = [param.name for param in self._params]
         self._fixed = {name: value for name, value in fixed.items() if name not in bound}
-        self._result = derivation.function.body.type
+        self._result = function.body.type
         self._as_program = as_program
-        self.target: str = build.target
+        self.target: str = compilation.target
 
-        self._built = built = build.built
-        self._run = built.run
+        self._built = built = compilation.built
         self._run_on_device = built.run_on_device if isinstance(built, BuiltOnDevice) else _refuse
 
     @property
     def source(self) -> str:
-        return self._code.source
+        return self._compilation.code.source
 
     @property
+    @guarded
+    @logged
     def derivation(self) -> list[Step]:
-        steps, rules = enumerate(self._derivation.steps, 1), self._derivation.rules
+        derivation = self._compilation.derivation
+        steps, rules = enumerate(derivation.steps, 1), derivation.rules
         return Steps(Step(number, step, rules, self._as_program) for number, step in steps)
 
     @property
     def plan(self) -> str:
         """The derivation as JSON, which `lift.strategies.replay` repeats."""
-        return write_plan(self._derivation.steps)
+        return self._compilation.summary.plan
 
     @property
     def stats(self) -> Stats:
@@ -73,13 +74,14 @@ class Compiled:
     def _repr_html_(self) -> str:
         from lift.display.documents import compiled_card
 
-        is_stream = not isinstance(self._code, KernelCode)
-        return compiled_card(self._title, self._derivation, self.source, is_stream)
+        is_stream = not isinstance(self._compilation.code, KernelCode)
+        return compiled_card(self._title, self._compilation.derivation, self.source, is_stream)
 
     @property
     def _title(self) -> str:
         inputs = ", ".join(f"{param.name}: {param.type}" for param in self._params)
-        return f"{self._derivation.function.name}({inputs}): {self._result} for {self.target}"
+        name = self._compilation.start.function.name
+        return f"{name}({inputs}): {self._result} for {self.target}"
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if not named and self._signature is not None and self._signature == signature(args):
@@ -103,6 +105,11 @@ class Compiled:
         if first_on_device(inputs):
             return assemble(self._result, self._run_on_device(inputs, ()))
         return self._finish(self._run(inputs))
+
+    def _run(self, *arrays: Sequence[Any]) -> list[Any]:
+        """Only the first call, in which a driver may still be compiling, comes this way."""
+        vars(self)["_run"] = self._built.run
+        return logged(self._built.run)(*arrays)
 
     @cached_property
     def _signature(self) -> tuple[Any, ...] | None:

@@ -23,6 +23,7 @@ from lift.ir.types import (
     shape_of,
 )
 from lift.runtime.arrays import DeviceArray
+from lift.runtime.constants import held
 from lift.runtime.cuda.arrays import cuda_view
 from lift.runtime.opencl_queue import opencl_array
 from lift.syntax.modules import suggest
@@ -91,6 +92,11 @@ def first_on_device(values: Iterable[Value]) -> DeviceArray | None:
 
 def host_copy(value: Value) -> Value:
     return map_leaves(lambda x: x.numpy() if isinstance(x, DeviceArray) else np.array(x), value)
+
+
+def held_copy(value: Value) -> Value:
+    """To be bound."""
+    return map_leaves(lambda x: held(x.numpy() if isinstance(x, DeviceArray) else x), value)
 
 
 def _as_array(name: str, value: Any) -> Values:

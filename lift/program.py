@@ -10,7 +10,7 @@ from typing import Any
 
 from lift.compiled import Compiled, signature
 from lift.guard import guarded
-from lift.inputs import Value, accept, arrange, first_on_device, host_copy
+from lift.inputs import Value, accept, arrange, first_on_device, held_copy
 from lift.ir.errors import InputError, ProgramError
 from lift.ir.memo import cached_property
 from lift.ir.terms import Function
@@ -22,6 +22,7 @@ from lift.rewritten import source_of
 from lift.syntax.modules import Module, load_file, load_text
 from lift.targets import Code, Target, find_target
 from lift.template import Arguments, Instance, Template
+from lift.waiting import logged
 
 _KEPT_COMPILATIONS = 64
 
@@ -71,16 +72,18 @@ class Program:
         return self._template.instance(self._arguments(args, named)).interpret(exact)
 
     @guarded
+    @logged
     def compile(self, /, *args: Any, **named: Any) -> Compiled:
         """Compile for inputs like these.
 
         The options are `target`, `device`, `profile`, `strategy`, `exact` and `host`.
         """
         instance, target, strategy, exact, host = self._request(args, named)
-        build = instance.build(target, strategy, exact, host, self._bound)
-        return Compiled(build, instance.arguments.fixed, self._reparsed)
+        compilation = instance.compile(target, strategy, exact, host, self._bound)
+        return Compiled(compilation, instance.arguments.fixed, self._reparsed)
 
     @guarded
+    @logged
     def emit(self, /, *args: Any, **named: Any) -> str:
         """The source that `compile` would build."""
         instance, target, strategy, exact, host = self._request(args, named)
@@ -93,7 +96,7 @@ class Program:
         arrange(self.inputs, (), {**dict.fromkeys(self.inputs), **constants})
         declared = self._template.declared
         values = {name: accept(name, x, declared[name])[0] for name, x in constants.items()}
-        copies = {name: host_copy(value) for name, value in values.items()}
+        copies = {name: held_copy(value) for name, value in values.items()}
         numbers = {name: x for name, x in constants.items() if type(x) in (int, float)}
         return Program(self._template, self._bound | copies | numbers)
 

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import threading
+import time
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from lift import store
+from lift import records, store
+from lift.compilation import Compilation
 from lift.guard import uncollected
 from lift.inputs import Value, accept, first_on_device, host_copy
+from lift.ir.activity import compiling
 from lift.ir.errors import LiftError, LiftWarning
 from lift.ir.interpreter import interpret
 from lift.ir.primitives import FLOAT, NUMBER
 from lift.ir.terms import Function
 from lift.ir.types import FLOAT32, INT, Type
+from lift.records import Record, Summary
 from lift.rewrites.catalogue import Catalogue
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.plans import StalePlanError, replay
@@ -24,11 +29,21 @@ from lift.runtime.executable import check_result_fits
 from lift.runtime.limits import GroupError
 from lift.syntax.entry import Entry, LiteralType, declared_inputs, open_entry, specialise
 from lift.syntax.modules import Definition
-from lift.targets import Built, Code, Target
+from lift.targets import (
+    Built,
+    Code,
+    CTarget,
+    CudaTarget,
+    KernelCode,
+    KernelTarget,
+    OpenCLTarget,
+    Target,
+)
 
 T = TypeVar("T")
 
 _TUNED = Strategy(lambda derivation: replace(derivation, is_tuned=True))
+_CACHED_TARGETS = (CTarget, CudaTarget, OpenCLTarget)
 _KEPT_ENTRIES = 64
 _LOOSE: dict[Type, Type] = {INT: LiteralType(NUMBER), FLOAT32: LiteralType(FLOAT)}
 
@@ -80,7 +95,7 @@ class Template:
 
     def instance(self, arguments: Arguments) -> Instance:
         function = specialise(self.definition, arguments.types, arguments.fixed)
-        return Instance(function, self.rules, arguments)
+        return Instance(function, self.rules, arguments, self.definition)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +120,7 @@ class Instance:
     function: Function
     rules: Catalogue
     arguments: Arguments
+    definition: Definition
 
     def interpret(self, exact: bool) -> Value:
         check_result_fits(self.function.body.type)
@@ -123,7 +139,8 @@ class Instance:
     ) -> Derivation:
         """Run a `Strategy`, "none" or "default". None takes a tuned plan, or else the default."""
         start = self.start(target, exact, bound)
-        return self._tuned_or_not(target, strategy, start, lambda chosen: _derived(chosen, start))
+        plan = self._tuned_plan(target, strategy, exact, start.constants)
+        return self._tuned_or_not(target, strategy, plan, lambda chosen: _derived(chosen, start))
 
     def build(
         self,
@@ -135,31 +152,94 @@ class Instance:
     ) -> Build:
         """Derive, emit and build. Only a built kernel shows how large its groups may be."""
         constants = {name: self.arguments.values[name] for name in bound}
+        plan = self._tuned_plan(target, strategy, exact, constants)
+        return self._build(target, strategy, plan, exact, host, constants)
 
+    def compile(
+        self,
+        target: Target[Any],
+        strategy: object,
+        exact: bool,
+        host: bool,
+        bound: Iterable[str] = (),
+    ) -> Compilation:
+        """`build`, or what an earlier one left in the cache."""
+        constants = {name: self.arguments.values[name] for name in bound}
+        plan = self._tuned_plan(target, strategy, exact, constants)
+        record = self._record(target, strategy, plan, exact, constants)
+        start = self.start(target, exact, constants)
+        if record and (found := record.read()):
+            summary, code = found
+            # If it fails, so will a new build, which knows what else to try.
+            with suppress(LiftError), compiling("loading from the cache"):
+                built = target.build(code, constants)
+                return Compilation(target.name, start, summary, code, built, None)
+        build = self._build(target, strategy, plan, exact, host, constants)
+        summary = Summary.of(build.derivation)
+        # Where a tuned plan has failed, the next compilation must say so too.
+        is_as_asked = summary.is_tuned == bool(plan)
+        if record and is_as_asked and build.seconds >= records.LEAST_SECONDS:
+            assert isinstance(target, KernelTarget)
+            assert isinstance(build.code, KernelCode)
+            record.write(summary, build.code, target)
+        return Compilation(target.name, start, summary, build.code, build.built, build.derivation)
+
+    def task(self, device: str, exact: bool, bound: Iterable[str]) -> store.Task:
+        return store.Task.of(self.function, self.rules, exact, bound, device)
+
+    def _record(
+        self,
+        target: Target[Any],
+        strategy: object,
+        plan: str | None,
+        exact: bool,
+        bound: Iterable[str],
+    ) -> Record | None:
+        """None with a user's own strategy or target, whose code no key covers."""
+        if isinstance(strategy, Strategy) or type(target) not in _CACHED_TARGETS:
+            return None
+        types, fixed = list(map(str, self.arguments.types.values())), self.arguments.fixed
+        how = "default" if strategy is None else strategy, plan, bool(exact), sorted(bound)
+        return Record.of(self.definition, self.rules, (target.identity, repr((types, fixed, how))))
+
+    def _build(
+        self,
+        target: Target[Any],
+        strategy: object,
+        plan: str | None,
+        exact: bool,
+        host: bool,
+        constants: Mapping[str, Value],
+    ) -> Build:
         def build(chosen: Strategy) -> Build:
-            limited = target
+            limited, started = target, time.thread_time()
             while True:
                 derivation = _derived(chosen, self.start(limited, exact, constants))
                 code = limited.code_for(derivation, host)
+                seconds = time.thread_time() - started
                 try:
-                    return Build(target.name, derivation, code, limited.build(code, constants))
+                    built = limited.build(code, constants)
+                    return Build(target.name, derivation, code, built, seconds)
                 except GroupError as error:
                     if (smaller := limited.within(error.limits)) is None:
                         raise
                     limited = smaller
 
-        return self._tuned_or_not(target, strategy, self.start(target, exact, constants), build)
+        with compiling("rewriting"):
+            return self._tuned_or_not(target, strategy, plan, build)
 
-    def task(self, device: str, exact: bool, bound: Iterable[str]) -> store.Task:
-        return store.Task.of(self.function, self.rules, exact, bound, device)
+    def _tuned_plan(
+        self, target: Target[Any], strategy: object, exact: bool, bound: Iterable[str]
+    ) -> str | None:
+        """All that compiling takes from the tuning store."""
+        if strategy is None and store.exists():
+            return store.tuned_plan(self.task(target.identity, exact, bound))
+        return None
 
     def _tuned_or_not(
-        self, target: Target[Any], strategy: object, start: Derivation, use: Callable[[Strategy], T]
+        self, target: Target[Any], strategy: object, plan: str | None, use: Callable[[Strategy], T]
     ) -> T:
         """A plan from the store that fails in any way gives way to the default, with a notice."""
-        plan = None
-        if strategy is None and store.exists():
-            plan = store.tuned_plan(self.task(target.identity, start.exact, start.constants))
         try:
             return use(replay(plan) >> _TUNED if plan else strategy_for(strategy, target))
         except LiftError as error:
@@ -185,7 +265,8 @@ def strategy_for(choice: object, target: Target[Any]) -> Strategy:
 
 @uncollected()
 def _derived(strategy: Strategy, start: Derivation) -> Derivation:
-    return strategy(start)
+    with compiling("rewriting"):
+        return strategy(start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,3 +275,5 @@ class Build:
     derivation: Derivation
     code: Code
     built: Built
+    seconds: float
+    """Of deriving and generating the code."""

@@ -33,6 +33,16 @@ def store(tmp_path_factory, monkeypatch):
     return path
 
 
+@pytest.fixture(autouse=True)
+def _steady(monkeypatch):
+    """What a test sees doesn't depend on how long compiling takes, now or in an earlier run.
+
+    Tests that sabotage the compiler mustn't leave its output in the cache either.
+    """
+    monkeypatch.setattr("lift.records.compiler_digest", lambda: None)
+    monkeypatch.setattr("lift.ir.activity.QUIET_SECONDS", 3600)
+
+
 @dataclass
 class Outcome:
     status: int

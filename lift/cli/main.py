@@ -28,7 +28,9 @@ from lift.cli import (
     view,
 )
 from lift.cli.console import note
+from lift.cli.progress import compile_display
 from lift.guard import guarded
+from lift.ir.activity import shown_on
 from lift.ir.errors import LiftError, LiftWarning
 
 _FAULT, _INTERRUPTED = 1, 130
@@ -83,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), shown_on(compile_display):
             warnings.simplefilter("default", LiftWarning)
             warnings.showwarning = _show_warning
             status = _dispatch(arguments)

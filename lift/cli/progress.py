@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lift.cli.console import note
+from lift.ir.activity import unshown
+from lift.waiting import lines
 
 _LINE_SECONDS = 5
 """Between lines, where they can't be written over."""
@@ -27,9 +29,23 @@ class Progress:
 @contextmanager
 def progress(total_seconds: float | None = None) -> Iterator[Progress]:
     """One line that is written over on a terminal; elsewhere, a new line now and then."""
-    if not sys.stderr.isatty():
-        yield Progress(total_seconds, _Lines().show)
-        return
+    with unshown(), _bar(total_seconds) if sys.stderr.isatty() else _lines() as show:
+        yield Progress(total_seconds, show)
+
+
+@contextmanager
+def compile_display() -> Iterator[Callable[[str], None]]:
+    """For a compilation that turns out to be long."""
+    if sys.stderr.isatty():
+        with _bar(None) as show:
+            yield lambda text: show(text, 0)
+    else:
+        with lines(note) as write:
+            yield write
+
+
+@contextmanager
+def _bar(total_seconds: float | None) -> Iterator[Callable[[str, float], None]]:
     from rich import progress as bars
     from rich.console import Console
 
@@ -43,16 +59,17 @@ def progress(total_seconds: float | None = None) -> Iterator[Progress]:
         redirect_stdout=False,
     ) as bar:
         task = bar.add_task("", total=total_seconds)
-        yield Progress(
-            total_seconds, lambda text, at: bar.update(task, description=text, completed=at)
-        )
+        yield lambda text, at: bar.update(task, description=text, completed=at)
 
 
-class _Lines:
-    def __init__(self) -> None:
-        self._due = 1.0
+@contextmanager
+def _lines() -> Iterator[Callable[[str, float], None]]:
+    due = 1.0
 
-    def show(self, text: str, elapsed: float) -> None:
-        if elapsed >= self._due:
-            self._due = elapsed + _LINE_SECONDS
+    def show(text: str, elapsed: float) -> None:
+        nonlocal due
+        if elapsed >= due:
+            due = elapsed + _LINE_SECONDS
             note(text)
+
+    yield show

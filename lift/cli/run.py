@@ -18,7 +18,6 @@ from lift.cli.outcome import Outputs
 from lift.cli.request import Request
 from lift.cli.summary import plain
 from lift.ir.types import assemble, flatten
-from lift.rewrites.conversions import Conversion
 from lift.targets import find_target
 
 
@@ -57,18 +56,19 @@ def run(
     start = time.perf_counter()
     found = find_target(target, device, profile)
     found = found.tracing() if trace else found
-    build = instance.build(found, chosen, exact, not no_host)
-    derivation, built = build.derivation, build.built
-    rewrites, kernels = len(derivation.steps), built.stats.kernels
+    compilation = instance.compile(found, chosen, exact, not no_host)
+    summary, built = compilation.summary, compilation.built
+    rewrites, kernels = len(summary.reasons), built.stats.kernels
     made = f"{counted(rewrites, 'rewrite')}, {counted(kernels, 'kernel')}"
-    made += ", by the tuned plan" * derivation.is_tuned
+    made += ", by the tuned plan" * summary.is_tuned
+    made += ", from the cache" * (compilation.derived is None)
     note(f"compiled for {found.name} in {time.perf_counter() - start:.2f} s: {made}")
-    conversion = Conversion.of(derivation)
+    conversion = compilation.conversion
     for reason in conversion.reasons if conversion else ():
         note(f"converted: {reason}")
     with interruptible():
         arrays = built.run(flatten(tuple(instance.arguments.values.values())))
-    result = assemble(derivation.function.body.type, arrays)
+    result = assemble(instance.function.body.type, arrays)
     agreement = verify(instance, result, exact, conversion) if check else None
     outputs.deliver(
         result,

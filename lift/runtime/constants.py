@@ -53,10 +53,6 @@ def held(array: Values) -> Values:
     return copy
 
 
-def is_mapped(array: Values) -> bool:
-    return _mapping_of(array) is not None
-
-
 def release(array: Values) -> None:
     """Give back the memory that reading a held array took. Its values stay."""
     if mapping := _mapping_of(array):
@@ -65,7 +61,7 @@ def release(array: Values) -> None:
 
 def copy_into(target: Values, array: Values) -> None:
     """To contiguous memory. A held array is never in memory as a whole beside its copy."""
-    if not (is_mapped(array) and array.flags.c_contiguous):
+    if not (_mapping_of(array) and array.flags.c_contiguous):
         target[...] = array
         return
     written, read = as_bytes(target), as_bytes(array)

@@ -17,6 +17,7 @@ from lift.codegen.loops import Buffer
 from lift.codegen.module import LEAST_BYTES, Allocation
 from lift.ir.types import Leaf
 from lift.runtime.arrays import DeviceArray
+from lift.runtime.constants import release
 from lift.runtime.executable import Interface, Values, empty_result, fault_error
 from lift.runtime.steps import Stepper
 
@@ -64,7 +65,8 @@ class DiscreteExecutable(Stepper, Generic[M]):
         """The memory of the callers' device arrays, during a call."""
         with queue.session():
             for k, array in interface.constants.items():
-                self._supply(module.inputs[k], array)
+                if array is not None:
+                    self._supply(module.inputs[k], array)
 
     def run(self, inputs: Sequence[Any], targets: Sequence[Any] = ()) -> list[Any]:
         """If an input is on the device, so is each result that has no target."""
@@ -125,6 +127,7 @@ class DiscreteExecutable(Stepper, Generic[M]):
             return
         if not isinstance(array, DeviceArray):
             self._queue.write(self._place(buffer), np.ascontiguousarray(array))
+            release(array)
         elif not self._lend(buffer, source := self._queue.locate(array)):
             self._queue.copy(self._place(buffer), source, array.nbytes)
 

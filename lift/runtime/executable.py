@@ -26,8 +26,11 @@ class Interface:
     module: Module
     inputs: Sequence[Leaf]
     outputs: Sequence[Leaf]
-    constants: Mapping[int, Values]
-    """The contents of some inputs, by position. A call gives the others."""
+    constants: Mapping[int, Values | None]
+    """The contents of some inputs, by position, or None if no kernel reads them. They never change,
+    so they may be used where they lie. A call gives the others."""
+    runs_once: bool = False
+    """Whether it prepares bound inputs, each of which is released as soon as it has been read."""
 
 
 class Executable(Protocol):

@@ -14,7 +14,7 @@ class NativeExecutable(SharedExecutable):
     def __init__(
         self, interface: Interface, library: ctypes.CDLL, stepped: Callable[[], ctypes.CDLL]
     ) -> None:
-        """`stepped` builds the library again with `lift_launch`, which only timed calls need."""
+        """`stepped` builds the library again with `lift_launch`, for calls that go step by step."""
         super().__init__(interface)
         self._stepped = stepped
         self._single: Callable[..., object] | None = None
@@ -30,7 +30,7 @@ class NativeExecutable(SharedExecutable):
     def launch(self, arrays: Sequence[Values]) -> None:
         for slot, array in zip(self._slots, arrays, strict=True):
             self._memory[slot] = array.ctypes.data
-        if RECORD.get() is None:
+        if RECORD.get() is None and not self.interface.runs_once:
             self._run(self._memory)
         else:
             self._single = self._single or self._stepped().lift_launch

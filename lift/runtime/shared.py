@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from lift.codegen.loops import Buffer
+from lift.codegen.module import ALIGNMENT, Allocation, Kernel
 from lift.ir.types import INT64, Scalar
 from lift.runtime.arrays import out_of_reach
-from lift.runtime.executable import Interface, Values, aligned_empty, fault_error
+from lift.runtime.constants import copy_into, release
+from lift.runtime.executable import Interface, Values, aligned_empty, as_bytes, fault_error
 from lift.runtime.steps import Stepper
 
 _COPIED_BYTES = 32 << 10
@@ -36,20 +38,29 @@ class SharedExecutable(Stepper):
             if allocation.bytes > _COPIED_BYTES and not allocation.is_pool and k not in constants
         ]
         """The allocations that each call supplies, inputs first."""
+        adopted = {
+            allocations[k]: as_bytes(array)
+            for k, array in constants.items()
+            if array is not None and _can_stay(array) and not allocations[k].is_pool
+        }
+        # Memory that is never touched, as that of a constant which no kernel reads, costs nothing.
         self.resident = {
             allocation: aligned_empty(max(allocation.bytes, 8))
             for allocation in module.allocations
-            if allocation not in self.passed
-        }
+            if allocation not in adopted and allocation not in self.passed
+        } | adopted
         """The memory of the others."""
         windows = [
             self._window(b, *leaf) for b, leaf in zip(buffers, (*inputs, *outputs), strict=True)
         ]
-        constant_windows = {k: w for k, w in enumerate(windows) if k in constants and w is not None}
-        for k, window in constant_windows.items():
-            window[...] = constants[k]
-        self.interface = replace(interface, constants=constant_windows)
+        placed = {k: None if array is None else windows[k] for k, array in constants.items()}
+        for k, array in constants.items():
+            window = windows[k]
+            if array is not None and window is not None and allocations[k] not in adopted:
+                copy_into(window, array)
+        self.interface = replace(interface, constants=placed)
         """With the constants where they now lie, so that the caller's copies can go."""
+        self._releasable: dict[Allocation, Values] = {}
         self._inputs = [
             window for k, window in enumerate(windows[: len(inputs)]) if k not in constants
         ]
@@ -74,6 +85,11 @@ class SharedExecutable(Stepper):
         place = self.module.places[cell]
         memory = self.resident[place.allocation][place.offset : place.offset + 8]
         return int(memory.view(np.int64)[0])
+
+    def after_first_launch(self, kernel: Kernel) -> None:
+        for allocation in self.module.arguments(kernel):
+            if allocation in self._releasable:
+                release(self._releasable[allocation])
 
     @abstractmethod
     def launch(self, arrays: Sequence[Values]) -> None:
@@ -101,6 +117,8 @@ class SharedExecutable(Stepper):
                     )
                     passed.append(fresh)
                 results.append(passed[-1] if window is None else window)
+            if self.interface.runs_once:
+                self._releasable = dict(zip(self.passed, passed, strict=True))
             self.launch(passed)
             if self._fault is not None and self._fault[0]:
                 error = fault_error(self.module, self._fault)
@@ -113,3 +131,10 @@ class SharedExecutable(Stepper):
 
     def run_on_device(self, inputs: Sequence[Any], targets: Sequence[Any] = ()) -> list[Any]:
         raise out_of_reach([*inputs, *targets])
+
+
+def _can_stay(constant: Values) -> bool:
+    """As the set-up's results can. A mapped file's pages are small, and so slower to read."""
+    is_aligned = constant.flags.c_contiguous and constant.ctypes.data % ALIGNMENT == 0
+    is_large = constant.nbytes > _COPIED_BYTES
+    return is_aligned and is_large and constant.flags.writeable

@@ -5,15 +5,18 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from lift.codegen.control import Branch, Launch, Repeat, Steps, While
 from lift.codegen.loops import Buffer
-from lift.codegen.module import Module
+from lift.codegen.module import Kernel, Module
+from lift.ir.activity import compiling, doing
 from lift.runtime.timing import RECORD, KernelTime
 
 _MAX_QUEUED = 256
 """The host waits after this many launches: each takes memory, and an interrupt waits for all."""
+_MANY_KERNELS = 8
+"""With fewer, a first call that takes long is busy computing, not compiling."""
 
 
 class _FaultError(Exception):
@@ -24,6 +27,7 @@ class Stepper(ABC):
     """Follows a module's steps on an in-order queue."""
 
     module: Module
+    _is_new = True
 
     @abstractmethod
     def enqueue(self, kernel: int) -> None: ...
@@ -36,12 +40,39 @@ class Stepper(ABC):
     def first_number(self, cell: Buffer) -> int:
         """Of the fault or the signal, while no kernel runs."""
 
+    def after_first_launch(self, kernel: Kernel) -> None:  # noqa: B027 - few have anything to do
+        """Called once for each kernel of the first call, when it has ended."""
+
     def perform(self) -> None:
         """Queue every launch of a call. The last ones may still be running afterwards."""
         self._queued = 0
         record = RECORD.get()
+        launch = self.enqueue if record is None else self._timed(record)
+        if self._is_new:
+            self._is_new = False
+            is_long = len(self.module.distinct_kernels) >= _MANY_KERNELS
+            with compiling("starting") if is_long else nullcontext(), suppress(_FaultError):
+                self._follow(self.module.steps, self._first(launch))
+            return
         with suppress(_FaultError):
-            self._follow(self.module.steps, self.enqueue if record is None else self._timed(record))
+            self._follow(self.module.steps, launch)
+
+    def _first(self, launch: Callable[[int], None]) -> Callable[[int], None]:
+        """A driver may finish compiling a kernel only at its first launch."""
+        kernels = self.module.kernels
+        waiting = set(range(len(kernels)))
+
+        def watched(number: int) -> None:
+            if number not in waiting:
+                launch(number)
+                return
+            waiting.remove(number)
+            doing(f"starting kernel {number + 1} of {len(kernels)}")
+            launch(number)
+            self.finish()
+            self.after_first_launch(kernels[number])
+
+        return watched
 
     def _timed(self, record: list[KernelTime]) -> Callable[[int], None]:
         times = [KernelTime(self.module, kernel) for kernel in self.module.kernels]

@@ -28,5 +28,8 @@ class CTarget(KernelTarget):
             launches = print_single_launches(kernels.module, self.machine.cores)
             return self.toolchain.build(kernels.source + launches, exact=kernels.exact)
 
+        if interface.runs_once:
+            library = stepped()
+            return NativeExecutable(interface, library, lambda: library)
         library = self.toolchain.build(kernels.source, exact=kernels.exact)
         return NativeExecutable(interface, library, stepped)

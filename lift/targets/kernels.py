@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,11 +12,12 @@ from lift.codegen.dialects import Dialect
 from lift.codegen.module import Module, build_module
 from lift.codegen.printer import print_module
 from lift.inputs import Value
+from lift.ir.activity import doing
 from lift.ir.machine import Gpu, Machine
 from lift.ir.primitives import TUPLE
 from lift.ir.sizes import Symbol
 from lift.ir.terms import Function, Var, let, unlet
-from lift.ir.types import assemble, flatten, leaves
+from lift.ir.types import Leaf, flatten, leaves
 from lift.rewrites.default import default
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.strategy import Strategy
@@ -30,10 +31,13 @@ from lift.targets.target import Built, Target
 class Kernels:
     """One lowered function as source text."""
 
-    function: Function
     module: Module
     source: str
     exact: bool
+    inputs: Sequence[Leaf]
+    outputs: Sequence[Leaf]
+    variant: str | None = None
+    """From the cache, where the module can't be printed: what `KernelTarget.variant` gave."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,9 @@ class KernelCode:
 
     main: Kernels
     setup: Kernels | None
+    params: Sequence[tuple[str, int]]
+    """Each input's name, and the number of its arrays. `main` takes these and then the results of
+    `setup`, which takes the bound ones."""
 
     @property
     def source(self) -> str:
@@ -87,25 +94,30 @@ class KernelTarget(Target[KernelCode]):
     def emit(self, derivation: Derivation) -> KernelCode:
         def kernels(function: Function, prefix: str) -> Kernels:
             module = build_module(function, self.machine, prefix)
+            doing(f"printing {len(module.distinct_kernels)} kernels")
             source = print_module(module, self.dialect, self.machine.cores, derivation.exact)
-            return Kernels(function, module, source, derivation.exact)
+            inputs = [leaf for param in function.params for leaf in leaves(param.type)]
+            return Kernels(module, source, derivation.exact, inputs, leaves(function.body.type))
 
         setup, main = _separate_setup(derivation.function, derivation.constants)
-        return KernelCode(kernels(main, "stage"), kernels(setup, "setup") if setup else None)
+        params = [(param.name, len(leaves(param.type))) for param in derivation.function.params]
+        once = kernels(setup, "setup") if setup else None
+        return KernelCode(kernels(main, "stage"), once, params)
+
+    def variant(self, kernels: Kernels) -> str | None:
+        """The source that the device builds, if that isn't the one that is shown."""
+        return None
 
     def build(self, code: KernelCode, bound: Mapping[str, Value]) -> Built:
-        params, results = code.main.function.params, ()
-        if code.setup:
-            setup = code.setup.function
-            inputs = flatten(tuple(bound[param.name] for param in setup.params))
-            results = assemble(setup.body.type, self._executable(code.setup, {}).run(inputs))
-        values = [*(bound.get(p.name) for p in params[: len(params) - len(results)]), *results]
         slots = [
-            leaf
-            for param, value in zip(params, values, strict=True)
-            for leaf in ([None] * len(leaves(param.type)) if value is None else flatten(value))
+            array
+            for name, count in code.params
+            for array in (flatten(bound[name]) if name in bound else [None] * count)
         ]
-        constants = {k: leaf for k, leaf in enumerate(slots) if leaf is not None}
+        if code.setup:
+            given = [array for array in slots if array is not None]
+            slots += self._executable(code.setup, {}, runs_once=True).run(given)
+        constants = {k: array for k, array in enumerate(slots) if array is not None}
         module = code.main.module
         stats = Stats(len(module.kernels), module.temporary_bytes)
         executable = self._executable(code.main, constants)
@@ -128,11 +140,17 @@ class KernelTarget(Target[KernelCode]):
         target.machine = replace(self.machine, gpu=lowered)
         return target
 
-    def _executable(self, kernels: Kernels, constants: Mapping[int, Values]) -> Executable:
-        check_capacity(kernels.module, self.machine)
-        inputs = [leaf for param in kernels.function.params for leaf in leaves(param.type)]
-        outputs = leaves(kernels.function.body.type)
-        return self.load(kernels, Interface(kernels.module, inputs, outputs, constants))
+    def _executable(
+        self, kernels: Kernels, constants: Mapping[int, Values], runs_once: bool = False
+    ) -> Executable:
+        module = kernels.module
+        check_capacity(module, self.machine)
+        # Most weights are read only by the set-up.
+        read = {buffer for kernel in module.kernels for buffer in kernel.buffers}
+        needed = {k: x if module.inputs[k] in read else None for k, x in constants.items()}
+        doing(f"building {len(module.distinct_kernels)} kernels")
+        interface = Interface(module, kernels.inputs, kernels.outputs, needed, runs_once)
+        return self.load(kernels, interface)
 
     @abstractmethod
     def load(self, kernels: Kernels, interface: Interface) -> Executable: ...

@@ -35,10 +35,13 @@ class OpenCLTarget(KernelTarget):
     def load(self, kernels: Kernels, interface: Interface) -> Executable:
         # Looking for a device again gives the reason why there is none.
         device = self.device or opencl_device(gpus_first=True)
-        gpu, listing = self.machine.gpu, device.listing
-        is_real_cpu = listing.is_cpu and not listing.is_simulator
-        source = source_for_cpus(kernels) if gpu and is_real_cpu else kernels.source
-        return opencl.load(interface, device, source, gpu)
+        source = kernels.variant or self.variant(kernels) or kernels.source
+        return opencl.load(interface, device, source, self.machine.gpu)
+
+    def variant(self, kernels: Kernels) -> str | None:
+        listing = self.device and self.device.listing
+        is_real_cpu = listing and listing.is_cpu and not listing.is_simulator
+        return source_for_cpus(kernels) if self.machine.gpu and is_real_cpu else None
 
 
 def source_for_cpus(kernels: Kernels) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar, runtime_checkable
 
 from lift.guard import uncollected
 from lift.inputs import Value
+from lift.ir.activity import compiling
 from lift.ir.errors import DeviceError
 from lift.ir.machine import Gpu, Machine
 from lift.ir.scalars import Values
@@ -116,7 +117,8 @@ class Target(ABC, Generic[CodeT]):
     @uncollected()
     def code_for(self, derivation: Derivation, host: bool = True) -> CodeT:
         """`emit`, which without `host` refuses code that leaves work to the host."""
-        code = self.emit(derivation)
+        with compiling("generating code"):
+            code = self.emit(derivation)
         if not host and (left := self.left_to_host(code)):
             listed = "".join(f"\n  {operation}" for operation in left)
             raise DeviceError(
