@@ -6,6 +6,7 @@ The names in `__all__` are the public interface; everything else may change.
 from lift import edition, strategies  # noqa: F401 - `edition` notes the time, and must come first
 from lift.compiled import Compiled
 from lift.ir.errors import LiftError, LiftWarning
+from lift.nn.quantize.quantized import quantize
 from lift.program import Program, load, parse
 from lift.runtime.opencl_queue import opencl_queue
 
@@ -17,6 +18,7 @@ __all__ = [
     "load",
     "opencl_queue",
     "parse",
+    "quantize",
     "strategies",
 ]
 

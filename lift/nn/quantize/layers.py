@@ -1,0 +1,166 @@
+"""A layer that has been separated, and the views through which it reads its activations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from lift.ir.errors import RewriteError
+from lift.ir.nests import Loop, Nest
+from lift.ir.patterns import GENERATE
+from lift.ir.primitives import IF, INDEX, indexed, is_call, literal, literal_value
+from lift.ir.sizes import Symbol
+from lift.ir.terms import (
+    Binding,
+    Call,
+    Lam,
+    Let,
+    Term,
+    Var,
+    binders,
+    let,
+    live_let,
+    unlet,
+    with_children,
+)
+from lift.ir.types import Scalar, array_of, shape_of
+from lift.nn.quantize.products import Product, is_guard
+from lift.rewrites.scheduling.fusion import bindings_in
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    var: Var
+    loops: tuple[Loop, ...]
+    product: Product
+    source: Var
+    """The array that its activations come from."""
+    views: tuple[Binding, ...]
+    """The arrays in between, such as padding and windows, each of which reads the one before."""
+
+    @property
+    def name(self) -> str:
+        return self.var.name
+
+    @property
+    def weights(self) -> Var:
+        array = indexed(self.product.weight)[0]
+        assert isinstance(array, Var)
+        return array
+
+    @property
+    def channel_axes(self) -> list[int]:
+        """The dimensions of the weights that stay the same throughout a sum."""
+        indices = indexed(self.product.weight)[1]
+        return [k for k, at in enumerate(indices) if at.free.isdisjoint(self.product.steps)]
+
+
+def layers_of(program: Term, weights: Iterable[Symbol]) -> list[Layer]:
+    """The separated layers, in the order in which they run."""
+    known = constants_of(program, weights)
+    values = {var: value for var, value, _, _ in bindings_in(program)}
+    found = (_layer(var, values) for var in values if var not in known)
+    return [layer for layer in found if layer and layer.weights in known]
+
+
+def layer_named(program: Term, name: str) -> Layer:
+    values = {var: value for var, value, _, _ in bindings_in(program)}
+    layer = next((_layer(var, values) for var in values if var.name == name), None)
+    if layer is None:
+        hint = "`separate-layers` makes such arrays."
+        raise RewriteError(f"no array called {name} is just a sum of products", hint=hint)
+    return layer
+
+
+def constants_of(program: Term, weights: Iterable[Symbol]) -> set[Symbol]:
+    """The weights, and the stages that depend on no other input."""
+    known = set(weights)
+    for var, value in unlet(program)[0]:
+        if value.free <= known and var.extent is None:
+            known.add(var)
+    return known
+
+
+def _layer(var: Var, values: Mapping[Var, Term]) -> Layer | None:
+    nest = Nest.of(values[var], [GENERATE])
+    product = Product.of(nest.body)
+    if product is None or nest.layouts or not isinstance(indexed(product.weight)[0], Var):
+        return None
+    if (source := _picked(product.activation)) is None:
+        return None
+    views: list[Binding] = []
+    while source in values and (earlier := _picked(values[source])):
+        views.insert(0, (source, values[source]))
+        source = earlier
+    return Layer(var, nest.loops, product, source, tuple(views))
+
+
+def _picked(term: Term) -> Var | None:
+    """The one array whose elements a term rearranges, or pads with zeros."""
+    arrays = [each for each in term.free if isinstance(each, Var) and each.extent is None]
+    return arrays[0] if len(arrays) == 1 and _only_picks(term) else None
+
+
+def _only_picks(term: Term) -> bool:
+    if is_call(term, IF):
+        return is_guard(term.args[0]) and all(map(_only_picks, term.args[1:]))
+    if is_call(term, GENERATE):
+        return _only_picks(term.args[1].children[0])
+    if is_call(term, INDEX):
+        return _only_picks(term.args[0])
+    if isinstance(term, Let):
+        return all(map(_only_picks, term.children))
+    return isinstance(term, Var) or literal_value(term) == 0
+
+
+def picking(
+    view: Term, arrays: Mapping[Var, Var], scalar: Scalar, fresh: Callable[[str], str]
+) -> Term:
+    """The same view of other arrays, whose elements have another type."""
+    if isinstance(view, Var):
+        return arrays[view]
+    if isinstance(view, Let):
+        inner, bindings = dict(arrays), []
+        for var, value in view.bindings:
+            inner[var] = own = retyped(var, fresh(var.name), scalar)
+            bindings.append((own, picking(value, inner, scalar, fresh)))
+        return let(bindings, picking(view.body, inner, scalar, fresh))
+    if isinstance(view, Lam):
+        return Lam(view.params, picking(view.body, arrays, scalar, fresh))
+    if not isinstance(view, Call):
+        return literal(0, scalar)
+    kept = 1 if view.op is INDEX else 0
+    args = [x if k == kept else picking(x, arrays, scalar, fresh) for k, x in enumerate(view.args)]
+    return view.op(*args)
+
+
+def retyped(var: Var, name: str, scalar: Scalar) -> Var:
+    return Var(name, array_of(shape_of(var.type)[0], scalar))
+
+
+def replaced(term: Term, var: Var, value: Term, ahead: Sequence[Binding]) -> Term:
+    """With another value for a variable. Each new binding goes in the outermost block that it can,
+    so that a loop doesn't repeat it, and there as late as it can."""
+    if not isinstance(term, Let):
+        children = [
+            replaced(x, var, value, ahead) if var.name in x.names else x for x in term.children
+        ]
+        return with_children(term, children)
+    own = [each for each, _ in term.bindings]
+    at = (
+        own.index(var)
+        if var in own
+        else next(k for k, child in enumerate(term.children) if var.name in child.names)
+    )
+    inside = set() if var in own else set[Symbol](binders(term.children[at]))
+    here, deeper = [], []
+    for binding in ahead:
+        if inside.isdisjoint(binding[1].free):
+            here.append(binding)
+        else:
+            inside.add(binding[0])
+            deeper.append(binding)
+    children = list(term.children)
+    children[at] = value if var in own else replaced(children[at], var, value, deeper)
+    bindings = list(zip(own, children, strict=False))
+    return live_let([*bindings[:at], *here, *bindings[at:]], children[-1])

@@ -1,0 +1,91 @@
+"""`quantize`, and what it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from lift.guard import guarded
+from lift.ir.errors import InputError
+from lift.ir.memo import cached_property
+from lift.ir.terms import Function
+from lift.nn.quantize.calibration import Calibration, calibrate
+from lift.nn.quantize.freezing import frozen
+from lift.nn.quantize.measuring import measure
+from lift.nn.quantize.report import Report
+from lift.nn.quantize.samples import accepted
+from lift.nn.quantize.schemes import Scheme, scheme_named
+from lift.program import Program
+from lift.rewritten import source_of
+from lift.steps import Step, Steps
+from lift.syntax.modules import load_text
+from lift.targets import find_target
+from lift.template import Template
+
+
+class Quantized:
+    """A program in low precision, with the steps that led to it and the error that they cause."""
+
+    def __init__(
+        self, calibration: Calibration, scheme: Scheme, per_channel: bool | None, bits: int | None
+    ) -> None:
+        self._calibration, self._scheme = calibration, scheme
+        self._per_channel = scheme.per_channel if per_channel is None else bool(per_channel)
+        parameters = {"per_channel": self._per_channel} | ({"bits": bits} if bits else {})
+        self._derivation = calibration.quantized(scheme, parameters)
+        before, after = calibration.derivation.function, self._derivation.function
+        self._function, bound = frozen(after, before, calibration.weights)
+        self.program: Program = self._as_program(self._function).bind(**bound)
+
+    @property
+    def derivation(self) -> list[Step]:
+        def as_program(function: Function) -> Program:
+            return self._as_program(function).bind(**self._calibration.weights)
+
+        steps, rules = enumerate(self._derivation.steps, 1), self._derivation.rules
+        return Steps(Step(number, step, rules, as_program) for number, step in steps)
+
+    @cached_property
+    @guarded
+    def report(self) -> Report:
+        """It is measured when first asked for, which compiles the quantised program."""
+        bound = self.program._bound
+        return measure(self._calibration, self._scheme, self._per_channel, self._function, bound)
+
+    def __repr__(self) -> str:
+        return f"<Quantized {self._function.name} in {self._scheme.name}>"
+
+    def _as_program(self, function: Function) -> Program:
+        module = load_text(source_of(function), f"<quantised {function.name}>")
+        return Program(Template(module.entry(), self._calibration.instance.rules))
+
+
+@guarded
+def quantize(
+    program: Program,
+    samples: Iterable[Any],
+    scheme: str = "int8",
+    *,
+    per_channel: bool | None = None,
+    bits: int | None = None,
+    skip: Iterable[str] = (),
+    target: str | None = None,
+    device: str | None = None,
+) -> Quantized:
+    """Quantise each sum of bound inputs times activations, with scales that suit the samples.
+
+    A sample is the inputs of one call: an array, or a tuple or a dict of them. The samples run on
+    `target` and `device`.
+    """
+    if not isinstance(program, Program):
+        raise InputError(f"quantize needs a Program, not {type(program).__name__}")
+    chosen, template = scheme_named(scheme, bits), program._template
+    calls = accepted(template, program._bound, samples)
+    # An input that gives a size has gone into the shapes, so no later call may change it.
+    weights = [
+        name for name in template.declared if name not in program.inputs or name in calls[0].fixed
+    ]
+    values = [call.values for call in calls]
+    found = find_target(target, device)
+    calibration = calibrate(template.instance(calls[0]), weights, values, skip, found)
+    return Quantized(calibration, chosen, per_channel, bits)

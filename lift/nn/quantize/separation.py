@@ -1,0 +1,278 @@
+"""Finding the layers of a program by their structure, and giving each an array of its own."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
+from typing import Any
+
+from lift.ir.nests import Nest, loop_of
+from lift.ir.patterns import FOLD, GENERATE, generate
+from lift.ir.primitives import IF, element, indexed, is_call, literal_value
+from lift.ir.scalars import ADD, MUL
+from lift.ir.sizes import Symbol, size
+from lift.ir.terms import (
+    Binding,
+    Call,
+    Lam,
+    Let,
+    Term,
+    Var,
+    let,
+    live_let,
+    substitute,
+    unlet,
+    walk,
+    with_children,
+)
+from lift.ir.types import byte_size, has_array, shape_of
+from lift.nn.quantize.products import (
+    Product,
+    as_product,
+    extent,
+    is_guard,
+    is_sum,
+    nest,
+    summands,
+    summed,
+)
+from lift.rewrites.derivation import Derivation, Site
+from lift.rewrites.rule import Context, Rule, name_list
+from lift.rewrites.rules.folds import is_elementwise_fold
+from lift.rewrites.scheduling.fusion import bindings_in
+from lift.rewrites.scheduling.work import Read, reads
+
+_ROUNDS = 8
+
+
+def with_plain_sums(derivation: Derivation) -> Derivation:
+    """Index form, in which each product stands inside the sum that adds it up."""
+    derivation = derivation.apply("index-form", Site(), {})
+    for _ in range(_ROUNDS):
+        program = derivation.function.body
+        if arrays := _addends(program):
+            reason = "each holds the products that a sum adds up"
+            derivation = derivation.apply("fuse", Site(), {"arrays": arrays}, reason)
+        elif site := next(iter(_sums_of_arrays(program)), None):
+            reason = "each element then has a sum of its own"
+            derivation = derivation.apply("fold-elements", site, {}, reason)
+            derivation = derivation.apply("index-form", Site(), {})
+        else:
+            break
+    return derivation
+
+
+def _addends(program: Term) -> list[str]:
+    """The arrays of products, or of their partial sums, that only one fold reads."""
+    uses: dict[Var, list[Read]] = defaultdict(list)
+    for read in reads(program):
+        uses[read.array].append(read)
+    names = []
+    for var, value, trips, _ in bindings_in(program):
+        if not is_call(value, GENERATE) or len(uses[var]) != 1:
+            continue
+        (use,), own = uses[var], Nest.of(value)
+        steps = {loop_of(loop)[0].index for loop in use.loops if is_call(loop, FOLD)}
+        along = [
+            v.index for v, at in zip(own.loops, use.indices, strict=False) if at.symbols & steps
+        ]
+        body = unlet(own.body)[1]
+        core = body.args[1] if is_call(body, IF) else body
+        is_once = use.trips <= trips * math.prod(map(int, shape_of(var.type)[0]))
+        # Pooling also sums a layer's results, but then the weights stay the same at each step.
+        moving = {r.array for r in reads(own.body) if not r.offset.symbols.isdisjoint(along)}
+        if is_once and len(moving) > 1 and (is_call(core, MUL) or _adds_products(core)):
+            names.append(var.name)
+    return names
+
+
+def _adds_products(term: Term) -> bool:
+    if is_call(term, ADD):
+        return all(map(_adds_products, term.args))
+    return is_call(term, MUL) or (is_sum(term) and literal_value(term.children[1]) == 0)
+
+
+def _sums_of_arrays(program: Term) -> Iterable[Site]:
+    for var, value in unlet(program)[0]:
+        for node in filter(is_elementwise_fold, walk(value)):
+            loop, step = loop_of(node)
+            if is_call(unlet(Nest.of(unlet(step)[1]).body)[1], ADD):
+                yield Site(var.name, loop.name)
+
+
+def _separate(program: Term, context: Context, weights: Any) -> Term:
+    context.taken |= program.names
+    return _Separator(program, context, name_list("weights", weights)).program
+
+
+SEPARATE = Rule(
+    "separate-layers",
+    "loops",
+    "Each sum of weights times activations becomes an array of its own, outside the loops around"
+    " it. So does a factor that is more than a read.",
+    "Generate(n, i => f(Fold(m, z, (a, k) => a + g(x[k]) * W[i][k])))\n"
+    "~> let y = Generate(m, k => g(x[k])) in\n"
+    "   let sums = Generate(n, i => Fold(m, 0, (a, k) => a + W[i][k] * y[k])) in\n"
+    "   Generate(n, i => f(z + sums[i]))",
+    None,
+    _separate,
+    {"weights": ()},
+    inexact=True,
+)
+
+
+Moved = tuple[list[Binding], Term]
+"""The bindings that are on their way out of a term, and what is left of it."""
+
+
+class _Separator:
+    def __init__(self, program: Term, context: Context, weights: Collection[str]) -> None:
+        self._context = context
+        self._weights = {symbol for symbol in program.free if symbol.name in weights}
+        """The weights, and what is computed from them alone."""
+        self._fixed: set[Symbol] = set(self._weights)
+        """Also the tables that depend on no input, and the loops' indices."""
+        self._stage = "result"
+        bindings, result = unlet(program)
+        stages: list[Binding] = []
+        for var, value in bindings:
+            self._stage = var.name
+            ahead, rest = self._visit(value)
+            stages += [*ahead, self._noted(var, rest)]
+        self.program = live_let(stages, result)
+
+    def _noted(self, var: Var, value: Term) -> Binding:
+        if var.extent is None and self._is_fixed(value):
+            self._fixed.add(var)
+            if not self._weights.isdisjoint(value.free):
+                self._weights.add(var)
+        return var, value
+
+    def _is_fixed(self, term: Term) -> bool:
+        return term.free <= self._fixed
+
+    def _new(self, name: str, value: Term) -> Binding:
+        return self._noted(Var(name, value.type), value)
+
+    def _visit(self, term: Term) -> Moved:
+        if is_sum(term) and (found := self._sum(term)):
+            return found
+        if isinstance(term, Let):
+            return self._block(term)
+        if is_call(term, GENERATE):
+            return self._loop(term)
+        ahead: list[Binding] = []
+        children = []
+        for k, child in enumerate(term.children):
+            if isinstance(child, Lam):
+                self._fixed.update(param for param in child.params if param.extent is not None)
+                moved, body = self._held(*self._visit(child.body))
+                new: Term = Lam(child.params, body)
+            elif is_call(term, IF) and k > 0:
+                moved, new = self._held(*self._visit(child))
+            else:
+                moved, new = self._visit(child)
+            ahead += moved
+            children.append(new)
+        return ahead, with_children(term, children)
+
+    def _held(self, ahead: Sequence[Binding], term: Term) -> Moved:
+        """Only constants leave a branch or a sequential loop."""
+        leaving: list[Binding] = []
+        staying: list[Binding] = []
+        for var, value in ahead:
+            own = {each for each, _ in staying}
+            is_free = var in self._fixed and own.isdisjoint(value.free) and not _indices(value)
+            (leaving if is_free else staying).append((var, value))
+        return leaving, let(staying, term)
+
+    def _block(self, term: Let) -> Moved:
+        """A binding goes along with those that need it."""
+        bindings: list[Binding] = []
+        moving: set[Symbol] = set()
+        for var, value in term.bindings:
+            ahead, rest = self._visit(value)
+            moving.update(own for own, _ in ahead)
+            bindings += [*ahead, self._noted(var, rest)]
+        ahead, body = self._visit(term.body)
+        moving.update(own for own, _ in ahead)
+        bindings += ahead
+        for var, value in reversed(bindings):
+            moving |= value.free if var in moving else set()
+        if any(var.extent is not None for var, _ in bindings if var in moving):
+            return [], let(bindings, body)
+        staying = [each for each in bindings if each[0] not in moving]
+        return [each for each in bindings if each[0] in moving], live_let(staying, body)
+
+    def _loop(self, term: Call) -> Moved:
+        """What leaves a `Generate` and depends on its index gains a dimension."""
+        loop, body = loop_of(term)
+        self._fixed.add(loop.index)
+        inner, body = self._visit(body)
+        ahead: list[Binding] = []
+        rows: dict[Var, Term] = {}
+        for var, old in inner:
+            if loop.index in (value := substitute(old, rows)).free:
+                ahead.append(self._new(var.name, nest([loop.index], value)))
+                rows[var] = element(ahead[-1][0], size(loop.index))
+            else:
+                ahead.append((var, value))
+        return ahead, generate(loop.index, substitute(body, rows))
+
+    def _sum(self, total: Term) -> Moved | None:
+        parts = list(summands(total))
+        self._fixed.update(step for steps, _ in parts for step in steps)
+        products = [self._product(part) for part in parts]
+        if not any(products):
+            return None
+        ahead, start = self._visit(total.children[1])
+        terms = [] if literal_value(start) == 0 else [start]
+        for part, product in zip(parts, products, strict=True):
+            if product is None:
+                terms.append(summed(*part))
+                continue
+            weight = self._operand(product.weight, product.steps, "weights", ahead)
+            activation = self._operand(product.activation, product.steps, "input", ahead)
+            name = self._context.fresh(f"{self._stage}_sum")
+            ahead.append(self._new(name, Product(product.steps, weight, activation).term()))
+            terms.append(ahead[-1][0])
+        return ahead, reduce(ADD, terms)
+
+    def _product(self, summand: tuple[tuple[Var, ...], Term]) -> Product | None:
+        product = as_product(summand, self._is_fixed)
+        return product.in_digits() if product and product.weight.free & self._weights else None
+
+    def _operand(self, factor: Term, steps: Sequence[Var], role: str, ahead: list[Binding]) -> Term:
+        """A factor as a read of an array, in the case of an activation with any padding."""
+        if role == "input" and is_call(factor, IF) and is_guard(factor.args[0]):
+            test, inside, outside = factor.args
+            if literal_value(outside) == 0 and _is_padded_read(inside):
+                return IF(test, inside, outside)
+        array = indexed(factor)[0]
+        if isinstance(array, Var) and not (role == "weights" and _hides_channels(factor, steps)):
+            return factor
+        own = [step for step in steps if step in factor.free]
+        moved, value = self._visit(nest(own, factor))
+        ahead += [*moved, self._new(self._context.fresh(f"{self._stage}_{role}"), value)]
+        return element(ahead[-1][0], *map(size, own))
+
+
+def _indices(term: Term) -> list[Var]:
+    return [each for each in term.free if isinstance(each, Var) and each.extent is not None]
+
+
+def _is_padded_read(term: Term) -> bool:
+    if is_call(term, IF):
+        test, inside, outside = term.args
+        return is_guard(test) and literal_value(outside) == 0 and _is_padded_read(inside)
+    return isinstance(indexed(term)[0], Var)
+
+
+def _hides_channels(read: Term, steps: Sequence[Var]) -> bool:
+    """Whether one index runs over both channels and steps, as for weights that are kept flat."""
+    array, indices = indexed(read)
+    is_mixed = any(at.free & set(steps) and at.free - set(steps) for at in indices)
+    copied = math.prod(map(extent, _indices(read))) * byte_size(read.type)
+    return is_mixed and has_array(array.type) and copied <= byte_size(array.type)
