@@ -24,6 +24,7 @@ from lift.rewrites.derivation import Derivation
 from lift.rewrites.rule import PYTHON_RULES, REQUIRED, Rule
 from lift.rewrites.rules.copies import operands
 from lift.rewrites.runs import steps_of
+from lift.rewrites.scheduling.cursor import constant_stages
 from lift.rewrites.scheduling.work import widest_bytes
 
 VALUES = 3
@@ -208,6 +209,20 @@ def _merge(place: _Place) -> Iterator[Parameters]:
             yield {"arrays": [a.name, b.name]}
 
 
+def _relayout(place: _Place) -> Iterator[Parameters]:
+    for var, value in _generated(place.term):
+        outer = range(len(Nest.of(value).loops) - 1)
+        yield from ({"arrays": [var.name], "dimension": dimension} for dimension in outer)
+
+
+def _fold_constants(place: _Place) -> Iterator[Parameters]:
+    """The bound arrays or, failing those, each one alone."""
+    arrays = [var for var in operands(place.term) if isinstance(var.type, Array)]
+    known = constant_stages(place.derivation)
+    bound = [var.name for var in arrays if var in known]
+    return _each("arrays", [bound] if bound else [[var.name] for var in arrays])
+
+
 def _inline_let(place: _Place) -> Iterator[Parameters]:
     return _each("name", dict.fromkeys(var.name for var, _ in unlet(place.term)[0]))
 
@@ -221,6 +236,8 @@ _BUILT_IN: dict[str, Callable[[_Place], Iterable[Parameters]]] = {
     "fuse": _fuse,
     "slide-window": _slide_window,
     "merge": _merge,
+    "relayout": _relayout,
+    "fold-constants": _fold_constants,
     "inline-let": _inline_let,
     **dict.fromkeys(("partial-fold", "fold-chunks", "scan-chunks", "private-bins"), _chunks),
     **dict.fromkeys(("split-accumulator", "fold-lanes"), _ways),

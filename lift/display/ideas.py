@@ -14,6 +14,8 @@ _PURPOSES = {
     "fuse": "fuse fuse-conversion map-fusion map-reduce-fusion inline-let",
     "choose what to store": "distribute fold-elements fold-fission merge store-gaps store-lookups "
     "store-narrow store-operands store-products store-sum",
+    "fold constants": "fold-constants",
+    "choose the layouts": "relayout",
     "separate a stencil": "separate",
     "compute in strips": "compute-at unclamp",
     "reuse the overlap": "slide-window",
@@ -45,7 +47,7 @@ _LEVEL_PURPOSES = {
 """For the rules that have no purpose of their own, so that a new rule needs no entry."""
 
 _MEANS = {"collapse", "interchange", "partial-fold", "peel", "share-accumulator", "split"}
-_MEANS |= {"collapse-folds", "expand-rows", "zip-map-fission"}
+_MEANS |= {"collapse-folds", "interchange-folds", "expand-rows", "zip-map-fission"}
 """These only make way for the next rule."""
 
 _KINDRED = (

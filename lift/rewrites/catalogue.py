@@ -6,10 +6,13 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
+from lift.rewrites.convolution import rules as convolutions  # noqa: F401 - they register
 from lift.rewrites.rule import LEVELS, PYTHON_RULES, Rule
 from lift.rewrites.rules import (  # noqa: F401 - they register
+    arrangement,
     chunks,
     collectives,
+    constants,
     copies,
     fission,
     folds,
@@ -24,6 +27,7 @@ from lift.rewrites.rules import (  # noqa: F401 - they register
     spreading,
     stages,
     staging,
+    tables,
     tails,
 )
 from lift.rewrites.text_rules import rules_of

@@ -128,6 +128,14 @@ CASES: list[Case] = [
      "Fold(3, 5, (acc, o) => acc + Fold(4, 0, (a, k) => a + xs[4 * o + k]))"),
     ("share-accumulator", {}, "Fold(3, 5, (a, i) => a + Fold(4, 0, (b, k) => b + A[i][k]))",
      "Fold(3, 5, (acc, i) => Fold(4, acc, (b, k) => b + A[i][k]))"),
+    ("interchange-folds", {}, "Fold(3, 5, (a, i) => Fold(4, a, (b, k) => b + A[i][k]))",
+     "Fold(4, 5, (acc, k) => acc + Fold(3, 0, (acc2, i) => acc2 + A[i][k]))"),
+    ("relayout", {"arrays": "t", "dimension": 0},
+     "let t = Generate(3, i => Generate(4, j => A[i][j] + i)) in Generate(3, p => t[p][p + 1])",
+     "let t = Generate(4, j => Generate(3, i => A[i][j] + i)) in Generate(3, p => t[p + 1][p])"),
+    ("fold-constants", {"arrays": "A"}, "Generate(3, i => Generate(12, j => A[i][0] * 7 + xs[j]))",
+     "let known = Generate(3, i_known => A[i_known][0] * 7) in "
+     "Generate(3, i => Generate(12, j => known[i] + xs[j]))"),
     ("split-accumulator", {"ways": 5}, SUM,
      "let parts = Generate(5, k_way => Fold(2, 0, (acc, k) => acc + xs[5 * k + k_way])) in "
      "Fold(2, Fold(5, 5, (acc, k_part) => acc + parts[k_part]), "
@@ -306,6 +314,13 @@ REFUSALS: list[Case] = [
      "nothing matches"),
     ("register-tile", {}, "Generate(12, i => Fold(i, 0, (a, k) => a + xs[k]))", "nothing matches"),
     ("register-tile", {}, f"Generate(12, i => if ys[i] > 0 then {SUM} else 0)", "nothing matches"),
+    ("interchange-folds", {}, "Fold(3, 0, (a, i) => a + Fold(i, 0, (b, k) => b + A[i][k]))",
+     "depends on another's index"),
+    ("interchange-folds", {}, "Fold(3, 0, (a, i) => Fold(4, a, (b, k) => 2 * b + A[i][k]))",
+     "can't be reordered"),
+    ("relayout", {"arrays": "t", "dimension": 0},
+     "let t = Generate(3, i => Generate(4, j => A[i][j] + i)) in t[1]", "read by whole rows"),
+    ("fold-constants", {"arrays": "xs"}, LOOP.replace("xs[i] + i", "xs[i] + ys[i]"), "no arithmetic"),
     ("pack", {"array": "ys"}, LOOP, "no read of ys"),
     ("pack", {"array": "xs"}, "Generate(12, i => xs[ys[i] % 12])", "no read of xs"),
     ("pack", {"array": "xs"}, "Generate(13, i => if i < 12 then xs[i] else 0)", "no read of xs"),

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 
 from lift.ir.errors import LiftError
 from lift.ir.nests import is_lowered
+from lift.rewrites.cpu.layouts import choose_innermost
 from lift.rewrites.cpu.maths import inline_maths
 from lift.rewrites.cpu.pipelines import plan_pipelines
 from lift.rewrites.cpu.reductions import chunk_reductions
 from lift.rewrites.cpu.schedule import OPTIONAL_RULES, schedule_stages
 from lift.rewrites.derivation import Derivation
+from lift.rewrites.scheduling.constants import fold_constants
 from lift.rewrites.scheduling.fusion import arrange_stages
 from lift.rewrites.scheduling.layouts import choose_layouts
 from lift.rewrites.strategy import Strategy, apply
@@ -29,8 +31,10 @@ def default(without: Iterable[str] = ()) -> Strategy:
     whole = (
         apply("index-form")
         >> arrange_stages()
+        >> fold_constants
         >> chunk_reductions(omitted)
         >> choose_layouts
+        >> choose_innermost
         >> plan_pipelines(omitted)
         >> schedule_stages(omitted)
         >> inline_maths

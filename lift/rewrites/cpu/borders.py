@@ -5,15 +5,15 @@ from __future__ import annotations
 import itertools
 
 from lift.ir.nests import Nest
-from lift.ir.primitives import index_variable
-from lift.ir.scalars import without_settled_branches
+from lift.ir.primitives import IF, index_variable, is_call
+from lift.ir.scalars import COMPARISONS, without_settled_branches
 from lift.ir.sizes import size
 from lift.ir.terms import Idx, Term, Var, substitute, walk
 from lift.rewrites.cpu.moves import settle_body
 from lift.rewrites.cpu.tiles import Costs
 from lift.rewrites.decisions import either
 from lift.rewrites.scheduling.cursor import Cursor
-from lift.rewrites.scheduling.work import data_indices
+from lift.rewrites.scheduling.work import data_indices, reads
 
 _MIN_VECTORS = 8
 _MAX_BORDER_VECTORS = 2
@@ -49,6 +49,23 @@ def peel_borders(cursor: Cursor, nest: Nest, costs: Costs) -> bool:
                 settle_body(cursor, nest.loops[0].name)
             _peel(cursor, loop.name, [first, count], loop.extent)
             return True
+    return False
+
+
+def peel_branch(cursor: Cursor, nest: Nest) -> bool:
+    """Cut the innermost loop where it goes from one array to another, as a `Concat` does."""
+    loop, lanes = nest.loops[-1], cursor.machine.vector_bytes // 4
+    if "split" in cursor.omitted:
+        return False
+    for node in walk(nest.body):
+        if is_call(node, IF) and is_call(test := node.args[0], COMPARISONS["<"]):
+            left, right = (arg.size if isinstance(arg, Idx) else None for arg in test.args)
+            first = left and right and (right - left + size(loop.index)).constant
+            are_arrays = all(any(reads(branch)) for branch in node.args[1:])
+            if first and are_arrays and lanes <= first <= loop.extent - lanes:
+                reason, rest = "each part then reads one array", cursor.fresh(f"{loop.name}_rest")
+                cursor.do("peel", loop.name, reason, first=first, rest=rest)
+                return True
     return False
 
 

@@ -47,7 +47,9 @@ def tile_elements(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile, at_top: 
         reason = "its rows are then read as vectors too"
         cursor.do("transpose-tile", inner[0].name, reason, optional=True, array=source.array.name)
     elif along:
-        pack(cursor, inner[0].name, list(tile.packed))
+        once = [read for read in tile.packed if at_top and read.array in costs.constants]
+        pack(cursor, inner[0].name, [read for read in tile.packed if read not in once])
+        pack(cursor, [*parts, *run, *inner][0].name, once, "global")
 
 
 def _crossed(costs: Costs, parts: list[Part]) -> Read | None:

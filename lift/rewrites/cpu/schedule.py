@@ -12,12 +12,13 @@ from lift.ir.primitives import is_call
 from lift.ir.terms import Call, Term, walk
 from lift.ir.types import has_array
 from lift.rewrites.bindings import is_read
-from lift.rewrites.cpu.borders import peel_borders
+from lift.rewrites.cpu.borders import peel_borders, peel_branch
 from lift.rewrites.cpu.choosing import choose_tile
 from lift.rewrites.cpu.elementwise import tile_elements
 from lift.rewrites.cpu.jamming import jam_rows
 from lift.rewrites.cpu.moves import TASKS_PER_CORE, parallelise, settle_folds
-from lift.rewrites.cpu.ranges import collapse
+from lift.rewrites.cpu.ranges import collapse, order_folds
+from lift.rewrites.cpu.tables import vectorise_items
 from lift.rewrites.cpu.tiles import Costs
 from lift.rewrites.cpu.tiling import tile_folds
 from lift.rewrites.decisions import around
@@ -25,6 +26,7 @@ from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.scheduling.cursor import Cursor, label
 from lift.rewrites.scheduling.parts import Part
 from lift.rewrites.scheduling.stages import each_stage
+from lift.rewrites.scheduling.tables import spread_table
 from lift.rewrites.scheduling.work import (
     SHORT_FOLD,
     arithmetic,
@@ -72,11 +74,14 @@ def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:
     is_jammed = bool(others) and last.kind is GENERATE_UNROLL
     plain = others if is_jammed else nest.loops
     is_plain = all(loop.kind is GENERATE and loop.extent > 0 for loop in plain)
+    is_open = is_plain and not is_jammed
+    if is_open and (spread_table(cursor, nest) or vectorise_items(cursor, nest, at_top)):
+        return
     makes_arrays = any(has_array(node.type) and not is_read(node) for node in walk(nest.body))
     if is_plain and not makes_arrays and not has_array(nest.body.type):
         if is_jammed:
             _schedule_jammed(cursor, nest, at_top)
-        elif not collapse(cursor, nest):
+        elif not (peel_branch(cursor, nest) or order_folds(cursor, nest) or collapse(cursor, nest)):
             _schedule_scalars(cursor, nest, at_top)
         return
     cursor.settled.update(loop.name for loop in nest.loops)

@@ -27,10 +27,16 @@ from lift.rewrites.scheduling.work import (
 )
 
 _LATENCY = 4
-_VECTOR_LOAD, _BROADCAST, _GATHERED_LANE = 1.5, 0.5, 1.0
-_SCATTERED_ELEMENT = 2.0
+_SLACK = 0.5
+"""With only just enough accumulators to hide the latency, each late load is a stall."""
+_VECTOR_LOAD, _BROADCAST, GATHERED_LANE = 1.5, 0.5, 1.0
+SCATTERED_ELEMENT = 2.0
 _PACKING = {True: 0.25, False: 0.75, None: 2.0}
 """For each element: of a read whose lanes are neighbours, one whose lanes aren't, a shared one."""
+_BROKEN_LANE = 3.0
+"""For each lane of a vector that runs over the end of a row, and so goes lane by lane."""
+_ROW_ADDRESS = 4
+"""Finding where a tile's row starts, with `/` and `%`."""
 _LINE = 16
 _HORIZONTAL = 24
 _TILE_OVERHEAD = 4
@@ -92,6 +98,18 @@ class Costs:
         counts = [*((loop.index, loop.extent) for loop in self.loops), *folds]
         return math.prod(count for index, count in counts if not read.varies(index))
 
+    def partners(self, loop: Loop) -> list[Loop]:
+        """A loop, and the others along which the same operands of the innermost fold change."""
+
+        def operands(each: Loop) -> list[bool]:
+            return [read.varies(each.index) for read in self.hot]
+
+        return [other for other in self.loops if operands(other) == operands(loop)]
+
+    def copying(self, run: float) -> float:
+        """The cycles to pack an element, if so many at a time are neighbours."""
+        return _PACKING[True] + _BROKEN_LANE * min(1, max(self.widths, default=1) / run)
+
     @cached_property
     def can_vectorise(self) -> bool:
         return vector_obstacle(self.body) is None
@@ -100,7 +118,7 @@ class Costs:
         """The cycles that each lane spends on reads at positions that it computes for itself."""
         positions = computed_from(along, self.body)
         trips = sum(r.trips for r in self.reads if not positions.isdisjoint(r.offset.symbols))
-        return trips * _GATHERED_LANE
+        return trips * GATHERED_LANE
 
     def streamed(self, tile: Tile) -> list[Read]:
         """The reads of which a tile would take a sliver from each of many long rows."""
@@ -113,9 +131,10 @@ class Costs:
     def _jumps(self, read: Read, distance: int) -> bool:
         """Whether each step of a read goes this far, in an array that the cache can't hold."""
         is_large = byte_size(read.array.type) > self.machine.l2_bytes // 2
-        if not (is_large and read.loops and is_call(read.loops[-1], FOLD)):
+        loops = [loop for loop in read.loops if not is_call(loop, FOLD) or trip_count(loop) > 1]
+        if not (is_large and loops and is_call(loops[-1], FOLD)):
             return False
-        step = loop_of(read.loops[-1])[0].index
+        step = loop_of(loops[-1])[0].index
         return read.varies(step) and abs(read.stride(step)) >= distance
 
     def _distinct(self, read: Read) -> float:
@@ -166,32 +185,26 @@ class Costs:
         )
         own = self._row_work[down.index] if down else self.work
         compute = (self.work + own * (rows - 1)) * vectors / 2
-        latency = self.depth * _LATENCY if self.depth > SHORT_FOLD else 0
+        latency = self.depth * (_LATENCY + _SLACK) if self.depth > SHORT_FOLD else 0
         return max(compute, memory, latency) + memory / 8 + _TILE_OVERHEAD
 
     def _across_loop(self, loop: Loop) -> Iterator[Tile]:
         index = loop.index
-        dense = {r: r.stride(index) == 1 for r in self.reads if r.varies(index)}
-        packed = tuple(
-            read
-            for read in dense
-            if self.depth > SHORT_FOLD
-            and read in self.hot
-            and self.can_pack(read)
-            and self.reuse(read) >= _MIN_REUSE[dense[read]]
-            and not (dense[read] and byte_size(read.array.type) <= self.machine.l1_bytes)
-        )
+        runs = {r: r.run(index) for r in self.reads if r.varies(index)}
+        dense = {r: run == math.inf for r, run in runs.items()}
+        packed = tuple(read for read in dense if self._is_worth_packing(read, dense[read]))
         shared = tuple(
             read
             for read in self.hot
             if packed
             and read not in dense
-            and self._jumps(read, _LINE)
+            and (self._jumps(read, _LINE) or read.array in self.constants)
             and self.can_pack(read)
             and self._is_read_once(read)
         )
         packing = sum(
-            self._distinct(read) * _PACKING[dense.get(read)]
+            self._distinct(read)
+            * (self.copying(runs[read]) if runs.get(read, 1) > 1 else _PACKING[dense.get(read)])
             for read in (*packed, *shared)
             if read.array not in self.constants
         )
@@ -200,17 +213,31 @@ class Costs:
         for shape in self._shapes(index, loop.extent):
             lanes, vectors, down, rows = shape
             loads = {
-                r: _VECTOR_LOAD if dense[r] or r in packed else lanes * _GATHERED_LANE
+                r: _VECTOR_LOAD if dense[r] or r in packed else lanes * self._lane(runs[r])
                 for r in dense
             }
-            stores = vectors * rows * (1 if is_innermost else lanes * _SCATTERED_ELEMENT)
+            stores = vectors * rows * (1 if is_innermost else lanes * SCATTERED_ELEMENT)
+            if down and any(read.offset.stride(down.index) is None for read in self.hot):
+                stores += rows * _ROW_ADDRESS
             count = self._rounded(loop, lanes * vectors) * self._rounded(down, rows) * self.elements
             ragged = (
-                bool(loop.extent % lanes) * self.elements / loop.extent * lanes * _SCATTERED_ELEMENT
+                bool(loop.extent % lanes) * self.elements / loop.extent * lanes * SCATTERED_ELEMENT
             )
             ragged *= 1 + sum(read.trips for read in dense if read not in packed)
             cycles = count * (self._step(index, loads, shape) + stores) + packing + ragged
             yield Tile(cycles + gathering, index, *shape, packed, shared)
+
+    def _lane(self, run: float) -> float:
+        """The cycles for each lane of a read that isn't packed."""
+        return self.copying(run) if run > 1 else GATHERED_LANE
+
+    def _is_worth_packing(self, read: Read, is_dense: bool) -> bool:
+        if not (read in self.hot and self.can_pack(read)):
+            return False
+        if read.array in self.constants and not is_dense:
+            return self.reuse(read) >= _MIN_REUSE[False]
+        is_near = is_dense and byte_size(read.array.type) <= self.machine.l1_bytes
+        return self.depth > SHORT_FOLD and self.reuse(read) >= _MIN_REUSE[is_dense] and not is_near
 
     def _across_fold(self, exact: bool, settled: Container[str]) -> Iterator[Tile]:
         fold = self.innermost_fold()
@@ -229,7 +256,7 @@ class Costs:
                 down and not (is_outermost and down is self.loops[-1])
             ):
                 continue
-            loads = {r: _VECTOR_LOAD if dense[r] else lanes * _GATHERED_LANE for r in dense}
+            loads = {r: _VECTOR_LOAD if dense[r] else lanes * GATHERED_LANE for r in dense}
             main = self._step(index, loads, shape) * (count // (lanes * vectors)) / count
             rest = count % (lanes * vectors) * max(_LATENCY / 2, self.work / self.depth)
             ends = rows * self.depth / count * (rest + _HORIZONTAL * lanes / 16 + vectors * 2)

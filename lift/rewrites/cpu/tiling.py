@@ -48,9 +48,7 @@ def tile_folds(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile, at_top: boo
     if streamed:
         _widen_panels(cursor, panels, tiles, tile, row_bytes)
     else:
-        _group_panels(
-            cursor, panels, tiles, tile, _side_by_side(costs, tile, steps) if moving else 1
-        )
+        _group_panels(cursor, panels, tiles, tile, _side_by_side(costs, tile, steps, bool(moving)))
         if at_top and moving and tile.cycles >= machine.grain:
             _balance(cursor, panels, tiles)
     order = [*panels, *tiles, *inner]
@@ -160,15 +158,27 @@ def _widen_panels(
     tiles.insert(0, own)
 
 
-def _side_by_side(costs: Costs, tile: Tile, steps: int) -> int:
-    """The most tiles whose panels fit the cache together, if their rows come from beyond it."""
-    rows = [read for read in costs.hot if tile.along and not read.varies(tile.along)]
-    is_far = any(byte_size(read.array.type) > costs.machine.l2_bytes for read in rows)
-    return max(1, min(_MAX_SIDE_BY_SIDE, int(steps // costs.depth))) if is_far else 1
+def _side_by_side(costs: Costs, tile: Tile, steps: int, are_packed_in_turn: bool) -> int:
+    """How many tiles' panels share the cache, if their rows come from beyond it.
+
+    Panels that each task packs for itself must leave enough of them for all the cores. Those that
+    lie ready are shared out with their tiles, and any number of them will do.
+    """
+    machine, width = costs.machine, tile.lanes * tile.vectors
+    across = next(loop for loop in costs.loops if loop.index is tile.along)
+    count, most = math.ceil(across.extent / width), int(steps // costs.depth)
+    rows = [byte_size(r.array.type) for r in costs.hot if not r.varies(across.index)]
+    if are_packed_in_turn:
+        is_far = max(rows, default=0) > machine.l2_bytes
+        shares, most = machine.cores * _PANELS_PER_CORE, min(most, _MAX_SIDE_BY_SIDE)
+    else:
+        is_large = max([*rows, costs.elements * widest_bytes(costs.body)]) > machine.l2_bytes // 2
+        is_far, shares = bool(tile.packed) and is_large and across is costs.loops[-1], 1
+    return max([1, *(n for n in range(1, most + 1) if is_far and count % (n * shares) == 0)])
 
 
 def _group_panels(
-    cursor: Cursor, panels: list[Part], tiles: list[Part], tile: Tile, most: int
+    cursor: Cursor, panels: list[Part], tiles: list[Part], tile: Tile, usual: int
 ) -> None:
     """With tiles side by side in a panel, what their rows read is fetched once for them all."""
     across = next(part for part in (*panels, *tiles) if part.index is tile.along)
@@ -176,8 +186,6 @@ def _group_panels(
         return
     # A last panel that isn't full repeats a tile, and so wastes its work.
     waste = {n: -(-across.extent // n) * n / across.extent for n in around(4, across.extent)}
-    shares = cursor.machine.cores * _PANELS_PER_CORE
-    usual = max(n for n in range(1, most + 1) if n == 1 or across.extent % (n * shares) == 0)
     count = cursor.decide(across.name, "side by side", usual, waste.copy)
     if count > 1:
         wide, own = across.split(cursor, count, "block", "they share what their rows read")

@@ -6,6 +6,7 @@ from lift.ir.errors import LiftError
 from lift.ir.nests import is_lowered
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.gpu.schedule import schedule_stage
+from lift.rewrites.scheduling.constants import fold_constants
 from lift.rewrites.scheduling.fusion import arrange_stages
 from lift.rewrites.scheduling.layouts import choose_layouts
 from lift.rewrites.scheduling.stages import each_stage
@@ -20,6 +21,7 @@ def default() -> Strategy:
     whole = (
         apply("index-form")
         >> arrange_stages(recomputes=True)
+        >> fold_constants
         >> choose_layouts
         >> each_stage(schedule_stage)
     )

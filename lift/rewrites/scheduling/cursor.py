@@ -33,11 +33,9 @@ class Cursor:
         self.work = 0.0
         """The operations in the stage."""
         self.peeled: set[str] = set()
-        self.constants = {p for p in derivation.function.params if p.name in derivation.constants}
-        """The inputs and stages that are known before any call."""
-        for stage, value in self.stages() if self.constants else ():
-            if self.is_constant(value):
-                self.constants.add(stage)
+        self.ordered: set[str] = set()
+        """The folds whose order among each other is chosen."""
+        self.constants = constant_stages(derivation)
 
     def is_constant(self, term: Term) -> bool:
         return bool(self.constants) and term.free <= self.constants
@@ -139,6 +137,15 @@ class Cursor:
             children = unguarded(term)
             pending += [child for child in children if not isinstance(child, Lam)]
         return set()
+
+
+def constant_stages(derivation: Derivation) -> set[Var]:
+    """The inputs and stages that are known before any call."""
+    known = {p for p in derivation.function.params if p.name in derivation.constants}
+    for stage, value in unlet(derivation.function.body)[0] if known else ():
+        if value.free <= known:
+            known.add(stage)
+    return known
 
 
 def _work_in(term: Term, loop: str) -> float:

@@ -10,12 +10,14 @@ from functools import partial
 from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE, REDUCE_BY_INDEX, SCAN, length_of
 from lift.ir.primitives import ARRAY, IF, is_call
+from lift.ir.sizes import Symbol
 from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, unlet, walk
 from lift.ir.types import byte_size, has_array
 from lift.rewrites.bindings import is_view
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.folds import is_elementwise_fold
+from lift.rewrites.scheduling.cursor import constant_stages
 from lift.rewrites.scheduling.work import (
     SHORT_FOLD,
     Read,
@@ -42,6 +44,8 @@ _MAX_STORED_BYTES = 64 << 20
 _FEW = 4
 """A short fold over this many elements is as quick whole as in separate folds."""
 _LONG_FOLD = 100
+_MANY_LOOPS = 3
+"""Products with fewer loops may share a nest, as the gates of a recurrent layer do."""
 _STORE_OPERATIONS = 8
 """What storing an element and loading it again is worth."""
 
@@ -107,6 +111,7 @@ def _to_fuse(derivation: Derivation, apart: set[str], recomputes: bool) -> list[
     uses: dict[Var, list[Read]] = defaultdict(list)
     for read in reads(program):
         uses[read.array].append(read)
+    products = _Products(derivation)
     tables: set[Var] = set()
     added: dict[Var, int] = {}
     """For each array that is to be fused, the weight that it brings to a read."""
@@ -140,10 +145,48 @@ def _to_fuse(derivation: Derivation, apart: set[str], recomputes: bool) -> list[
             or is_quick
             or _suits_its_reader(var, nest, uses[var], trips, depth, expands)
         )
+        if not products.may_move(var, uses[var], expands):
+            pays = False
         options = partial(_if_fused_or_stored, program, nest, uses[var], trips, pays)
         if derivation.decide(f"{var.name}: fuse", pays, options):
             added[var] = weight
+            products.move(var)
     return [var.name for var in added]
+
+
+class _Products:
+    """The stages that hold a product, or will once their producers are fused into them.
+
+    A product takes in the elementwise stages after it, such as a bias, an activation or a residual
+    sum, and ends there: it is not moved under a branch, into a fold, or beside another product.
+    """
+
+    def __init__(self, derivation: Derivation) -> None:
+        stages = unlet(derivation.function.body)[0]
+        self._constants = constant_stages(derivation)
+        self._values = dict(stages)
+        self._own = {var for var, value in stages if is_product(Nest.of(value))}
+        self._taken: set[Var] = set()
+        self._readers: dict[Symbol, list[Var]] = defaultdict(list)
+        for var, value in stages:
+            for symbol in value.free:
+                self._readers[symbol].append(var)
+
+    def may_move(self, var: Var, uses: list[Read], expands: bool) -> bool:
+        readers = self._readers[var]
+        if var in self._constants and not self._constants.issuperset(readers):
+            return expands or not arithmetic(Nest.of(self._values[var]).body)
+        if var not in self._own and var not in self._taken:
+            return True
+        if byte_size(var.type) > _MAX_STORED_BYTES and expands:
+            return True
+        is_alone = self._own.isdisjoint(readers) and self._taken.isdisjoint(readers)
+        is_whole = var in self._own or (len(uses) == 1 and not _is_buried(uses[0]))
+        return is_whole and (is_alone or len(Nest.of(self._values[var]).loops) < _MANY_LOOPS)
+
+    def move(self, var: Var) -> None:
+        if var in self._own or var in self._taken:
+            self._taken.update(self._readers[var])
 
 
 def _if_fused_or_stored(
@@ -184,11 +227,21 @@ def _suits_its_reader(
             extents.append(int(length_of(row)))
     if use.trips > _RECOMPUTE * trips * math.prod(extents[: len(use.indices)]):
         return False
-    buried = use.guarded or not all(is_call(loop, GENERATE) for loop in use.loops)
     worth_tiling = depth == 0 and len(extents) > 1 and reuses(nest.body, nest.loops[0].index)
     return not (
-        buried and worth_tiling and (byte_size(var.type) <= _MAX_STORED_BYTES or not expands)
+        _is_buried(use)
+        and worth_tiling
+        and (byte_size(var.type) <= _MAX_STORED_BYTES or not expands)
     )
+
+
+def _is_buried(use: Read) -> bool:
+    return use.guarded or not all(is_call(loop, GENERATE) for loop in use.loops)
+
+
+def is_product(nest: Nest) -> bool:
+    """Whether a nest of several loops has a long fold whose operands serve many elements."""
+    return len(nest.loops) > 1 and any(reuses(nest.body, loop.index) for loop in nest.loops)
 
 
 def reuses(body: Term, index: Var) -> bool:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 
+from lift.ir.activity import doing
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.copies import digest, operands
 from lift.rewrites.scheduling.cursor import Cursor
+from lift.rewrites.scheduling.seams import stagewise
 from lift.rewrites.strategy import Strategy
 
 
@@ -20,7 +22,8 @@ def each_stage(
         for stage, value in cursor.stages():
             bound = tuple(operand in cursor.constants for operand in operands(value))
             alike[digest(value), bound].append(stage.name)
-        for first, *others in alike.values():
+        for number, (first, *others) in enumerate(alike.values(), 1):
+            doing(f"scheduling stage {number} of {len(alike)}")
             before = cursor.derivation.function
             _with_its_parts(schedule, cursor, first)
             if others and cursor.derivation.function is not before:
@@ -31,11 +34,11 @@ def each_stage(
                 )
         return cursor.derivation
 
-    return Strategy(run)
+    return stagewise(Strategy(run))
 
 
 def _with_its_parts(schedule: Callable[[Cursor], None], cursor: Cursor, stage: str) -> None:
-    cursor.settled, cursor.peeled = set(), set()
+    cursor.settled, cursor.peeled, cursor.ordered = set(), set(), set()
     seen, pending = set(cursor.derivation.stages()), [stage]
     while pending:
         cursor.stage = pending.pop()

@@ -10,7 +10,7 @@ from lift.ir import patterns as p
 from lift.ir.machine import Machine
 from lift.ir.memo import cached_property
 from lift.ir.nests import loop_of
-from lift.ir.primitives import FIELD, IF, INDEX, is_call
+from lift.ir.primitives import FIELD, IF, INDEX, is_call, literal_value
 from lift.ir.prover import RELATIONS
 from lift.ir.scalars import ADD, MUL
 from lift.ir.sizes import Size, Symbol, recombine, size
@@ -80,6 +80,14 @@ class Read:
         points = [int(line.substitute({index: size(centre + k)})) for k in range(3)]
         return min(points[1] - points[0], points[2] - points[1], key=abs) or 2
 
+    def run(self, index: Symbol) -> float:
+        """How many steps of a loop at a time read neighbours: 1, a row's length, or all."""
+        if self.stride(index) != 1:
+            return 1
+        digits = (op for op in self.offset.operations() if op.operator in "/%")
+        rows = (op.right.constant or 1 for op in digits if index in op.symbols)
+        return min((row for row in rows if row <= index.interval[1]), default=math.inf)
+
     def spacing(self, index: Symbol) -> float:
         """How far it moves for each of the first steps of a loop, on average."""
         steps = int(min(index.interval[1], _FIRST_STEPS))
@@ -128,7 +136,7 @@ def arithmetic(term: Term, varying: frozenset[Symbol] | None = None) -> float:
         return 0
     own = 0.0
     if isinstance(term, Call) and (term.op.meaning or term.op is IF):
-        is_fused = term.op is ADD and any(is_call(arg, MUL) for arg in term.args)
+        is_fused = term.op is ADD and any(_comes_free(arg) for arg in term.args)
         own = _COSTS.get(term.op.name, 1) - is_fused
     for var, value in unlet(term)[0] if varying else ():
         varying = varying | {var} if varying and varying & value.free else varying
@@ -140,6 +148,13 @@ def arithmetic(term: Term, varying: frozenset[Symbol] | None = None) -> float:
         else:
             own += arithmetic(child, varying)
     return own
+
+
+def _comes_free(operand: Term) -> bool:
+    """A product joins its addition, and a sum from 0 can go on from the other operand instead."""
+    return is_call(operand, MUL) or (
+        is_call(operand, p.FOLD) and literal_value(operand.args[1]) == 0
+    )
 
 
 def operations_and_reads(term: Term) -> float:

@@ -1,0 +1,189 @@
+"""Folding constants: arithmetic on known arrays leaves a nest, for stages that can run once.
+
+A batch normalisation after a convolution is the model case: it disappears into the weights and the
+bias. Nothing here knows of either. It sees only sums, and steps that are linear in one value.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from lift.ir import patterns as p
+from lift.ir.errors import RewriteError
+from lift.ir.nests import Loop, Nest, wrap
+from lift.ir.primitives import (
+    IN_RANGE,
+    element,
+    index_variable,
+    indexed,
+    is_call,
+    literal,
+    literal_value,
+    unguarded,
+)
+from lift.ir.scalars import ADD, DIV, MUL, SUB
+from lift.ir.sizes import Size, Symbol, size
+from lift.ir.terms import (
+    Binding,
+    Call,
+    Idx,
+    Term,
+    Var,
+    let,
+    live_let,
+    size_of,
+    substitute,
+    transform,
+    unlet,
+    walk,
+    with_children,
+)
+from lift.ir.types import FLOAT32, FLOAT64, Scalar, shape_of
+from lift.rewrites.bindings import close, is_read
+from lift.rewrites.rule import Context, name_list, rule
+from lift.rewrites.rules.arrangement import nested_folds
+from lift.rewrites.rules.folds import regroupable
+from lift.rewrites.rules.loops import is_generate
+
+
+@rule("fold-constants", "loops", is_generate, inexact=True)
+def fold_constants(term: Call, context: Context, arrays: Any) -> Term:
+    """Arithmetic on the named arrays alone is done ahead of a nest. A run of steps that are linear
+    in another value becomes one scale and one shift, and the scale of a sum of products moves into
+    its weights.
+
+    Generate(n, o => Generate(m, x => (Fold(k, 0, (a, c) => a + w[o][c] * f(c, x)) - u[o]) / v[o]))
+    ~> let w2 = ... w[o][c] / v[o] ... in let shift = ... -u[o] / v[o] ... in
+       Generate(n, o => Generate(m, x => Fold(k, 0, (a, c) => a + w2[o][c] * f(c, x)) + shift[o]))
+    """
+    nest, names = Nest.of(term, [p.GENERATE]), name_list("arrays", arrays)
+    known = {var for var in term.free if isinstance(var, Var) and var.name in names}
+    folder = _Folder(nest, known, context)
+    body = folder.block(nest.body)
+    if not folder.ahead:
+        raise RewriteError(f"no arithmetic in it on {', '.join(names)} alone is worth doing ahead")
+    return let(folder.ahead, Nest(nest.layouts, nest.loops, body).term())
+
+
+@dataclass(frozen=True)
+class _Line:
+    """`value * scale + shift`, where the two are known, or are None for 1 and 0."""
+
+    value: Term
+    scale: Term | None = None
+    shift: Term | None = None
+    steps: int = 0
+
+    def times(self, op: Any, factor: Term) -> _Line:
+        one = literal(1, factor.type)
+        scale = factor if op is MUL and self.scale is None else op(self.scale or one, factor)
+        return _Line(self.value, scale, self.shift and op(self.shift, factor), self.steps + 1)
+
+    def plus(self, op: Any, amount: Term) -> _Line:
+        zero = literal(0, amount.type)
+        shift = amount if op is ADD and self.shift is None else op(self.shift or zero, amount)
+        return _Line(self.value, self.scale, shift, self.steps + 1)
+
+
+class _Folder:
+    def __init__(self, nest: Nest, arrays: set[Var], context: Context) -> None:
+        self._loops, self._arrays, self._context = nest.loops, arrays, context
+        self._known: set[Symbol] = {*arrays, *(loop.index for loop in nest.loops)}
+        self._known.update(*(v.index.extent.symbols for v in nest.loops if v.index.extent))
+        self.ahead: list[Binding] = []
+
+    def block(self, body: Term) -> Term:
+        """Known scalars go to their uses first, so that a run of steps is one term."""
+        bindings, rest = unlet(body)
+        inlined: dict[Var, Term] = {}
+        for var, old in bindings:
+            if self._is_known(value := substitute(old, inlined)) and value.weight < body.weight:
+                inlined[var] = value
+        kept = [(var, substitute(value, inlined)) for var, value in bindings if var not in inlined]
+        bindings, rest = unlet(close(kept, substitute(rest, inlined)))
+        return live_let([(var, self._visit(value)) for var, value in bindings], self._visit(rest))
+
+    def _is_known(self, term: Term) -> bool:
+        is_checked = any(is_call(node, IN_RANGE) for node in walk(term))
+        return isinstance(term.type, Scalar) and term.free <= self._known and not is_checked
+
+    def _visit(self, term: Term) -> Term:
+        if self._is_known(term):
+            return self._stored(term, "known")
+        if not isinstance(term, Call) or self._arrays.isdisjoint(term.free):
+            return term
+        line = self._line(term)
+        if line.scale and (scaled := self._into_weights(line.value, line.scale)):
+            return self._term(_Line(scaled, None, line.shift))
+        parts = [part for part in (line.scale, line.shift) if part]
+        if line.steps > len(parts) and not any(self._is_too_large(part) for part in parts):
+            return self._term(_Line(self._visit(line.value), line.scale, line.shift))
+        always = len(unguarded(term))
+        return with_children(
+            term, [self._visit(arg) if k < always else arg for k, arg in enumerate(term.args)]
+        )
+
+    def _line(self, term: Term) -> _Line:
+        if term.type in (FLOAT32, FLOAT64) and is_call(term, ADD, SUB, MUL, DIV):
+            orders = [term.args, term.args[::-1]] if term.op in (ADD, MUL) else [term.args]
+            for value, known in orders:
+                if self._is_known(known):
+                    line = self._line(value)
+                    return (line.plus if term.op in (ADD, SUB) else line.times)(term.op, known)
+        return _Line(term)
+
+    def _term(self, line: _Line) -> Term:
+        scaled = MUL(line.value, self._stored(line.scale, "scale")) if line.scale else line.value
+        return ADD(scaled, self._stored(line.shift, "shift")) if line.shift else scaled
+
+    def _is_too_large(self, known: Term) -> bool:
+        """Whether a table of it would have an index that none of its arrays has with the others."""
+        own = known.free.intersection(loop.index for loop in self._loops)
+        reads = (node for node in walk(known) if is_read(node) and node.free & self._arrays)
+        return bool(own) and not any(own <= read.free for read in reads)
+
+    def _stored(self, known: Term, name: str) -> Term:
+        """A read of a table, in place of some arithmetic."""
+        if is_read(known) or self._arrays.isdisjoint(known.free) or self._is_too_large(known):
+            return known
+        used = [loop.index for loop in self._loops if loop.index in known.free]
+        own = {index: index.renamed(self._context.fresh(f"{index.name}_{name}")) for index in used}
+        table = substitute(known, {old: new.use for old, new in own.items()})
+        return element(self._stage(name, wrap(map(Loop, own.values()), table)), *map(size, used))
+
+    def _stage(self, name: str, value: Term) -> Var:
+        self.ahead.append((Var(self._context.fresh(name), value.type), value))
+        return self.ahead[-1][0]
+
+    def _into_weights(self, total: Term, scale: Term) -> Term | None:
+        """A sum of products, times a scale that one of its factors can take up."""
+        if not is_call(total, p.FOLD) or literal_value(total.args[1]) != 0:
+            return None
+        step = regroupable(nested_folds(total)[-1], exact=False)
+        if not (step and step.op is ADD and is_call(product := step.operand, MUL)):
+            return None
+        for factor in product.args:
+            weights, indices = indexed(factor)
+            at = [size_of(index) for index in indices]
+            is_alone = sum(node is weights for node in walk(total)) == 1
+            if weights in self._arrays and is_alone and (new := self._scaled(weights, at, scale)):
+                return transform(total, {factor: element(new, *at)}.get)
+        return None
+
+    def _scaled(self, weights: Term, at: list[Size], scale: Term) -> Var | None:
+        """A scaled copy of the weights, if the scale's indices are among those of their read."""
+        assert isinstance(weights, Var)
+        lengths = shape_of(weights.type)[0]
+        own = [index_variable(self._context.fresh(f"{weights.name}_i"), n) for n in lengths]
+        # An index that takes all its values shows that the scale is in range for the whole copy.
+        places = {
+            place: Idx(size(index))
+            for place, index in zip(at, own, strict=True)
+            if isinstance(place.atom, Var) and place.atom.extent == index.extent
+        }
+        scale = transform(scale, lambda t: places.get(t.size, t) if isinstance(t, Idx) else None)
+        if any(loop.index in scale.free for loop in self._loops):
+            return None
+        each = MUL(element(weights, *map(size, own)), scale)
+        return self._stage(f"{weights.name}_scaled", wrap(map(Loop, own), each))
