@@ -29,7 +29,7 @@ bench: .venv/has-bench device
 gpu: .venv/has-gpu-bench device
 	$(BIN)/lift doctor
 	$(BIN)/pytest -rs $(GPU_TESTS)
-	$(BIN)/python -m benchmarks gpu
+	$(BIN)/python -m benchmarks gpu gpu_convolutions
 
 # The embedded driver is too old for some processors; only those need the download.
 device: .venv/has-driver
