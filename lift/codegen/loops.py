@@ -89,7 +89,12 @@ class Op(Expr):
 
 
 class Statement(Node):
-    pass
+    @cached_property
+    def inside(self) -> list[Node | Buffer | Symbol]:
+        """The `contents` of its parts. Every pass asks for them, and most ask several times."""
+        found: list[Node | Buffer | Symbol] = []
+        _gather([part for _, part in parts(self)], found)
+        return found
 
 
 Block = tuple[Statement, ...]
@@ -206,18 +211,25 @@ def parts(node: Any) -> list[tuple[str, Any]]:
 
 def contents(nodes: Iterable[Node]) -> Iterator[Node | Buffer | Symbol]:
     """Every node, buffer and index in some statements or expressions, in the order of the code."""
-    pending: list[Any] = list(nodes)[::-1]
-    while pending:
-        item = pending.pop()
+    found: list[Node | Buffer | Symbol] = []
+    _gather(nodes, found)
+    return iter(found)
+
+
+def _gather(items: Iterable[Any], found: list[Node | Buffer | Symbol]) -> None:
+    for item in items:
         if isinstance(item, Node):
-            yield item
-            pending += [part for _, part in reversed(parts(item))]
+            found.append(item)
+            if isinstance(item, Statement):
+                found += item.inside
+            else:
+                _gather([part for _, part in parts(item)], found)
         elif isinstance(item, tuple):
-            pending += reversed(item)
+            _gather(item, found)
         elif isinstance(item, Size):
-            yield from sorted(item.symbols, key=lambda symbol: symbol.order)
+            found += sorted(item.symbols, key=lambda symbol: symbol.order)
         elif isinstance(item, Buffer | Symbol):
-            yield item
+            found.append(item)
 
 
 def is_launch(node: object) -> TypeGuard[For | Grid]:
@@ -238,8 +250,13 @@ def rewrite(nodes: Iterable[N], change: Callable[[Node], Iterable[Any]]) -> tupl
         new: dict[str, Any] = {}
         for name, part in parts(node):
             if isinstance(part, tuple) and part and isinstance(part[0], Node):
-                new[name] = rewrite(part, change)
+                changed: Any = rewrite(part, change)
             elif isinstance(part, Node):
-                (new[name],) = rewrite([part], change)
+                (changed,) = rewrite([part], change)
+            else:
+                continue
+            # Nodes compare by identity. One that stays as it is keeps what it has found out.
+            if changed != part:
+                new[name] = changed
         result += change(replace(node, **new) if new else node)  # type: ignore[type-var]
     return tuple(result)

@@ -12,6 +12,7 @@ from lift.ir.bounds import check_indices
 from lift.ir.errors import ProgramError, RewriteError
 from lift.ir.groups import check_limits
 from lift.ir.machine import Machine
+from lift.ir.memo import cached_property
 from lift.ir.nests import check_loops, is_lowered, loop_of
 from lift.ir.patterns import FOLDS, GENERATES
 from lift.ir.primitives import IF, is_call
@@ -112,10 +113,14 @@ class Derivation:
         return self.function.body if name is None else bindings[self._position(name)][1]
 
     def _position(self, name: str) -> int:
-        stages = self.stages()
-        if name not in stages:
+        if name not in self._positions:
             raise RewriteError(f"there is no stage called {name}")
-        return stages.index(name)
+        return self._positions[name]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        names = self.stages()
+        return dict(zip(reversed(names), reversed(range(len(names))), strict=True))
 
     def _history(self, stage: str) -> Iterator[tuple[Binding, ...]]:
         return (unlet(step.before.body)[0] for step in self.steps if step.site.stage == stage)
@@ -166,7 +171,7 @@ class Derivation:
         function, root = self.function, self.stage(stage)
         taken = {var.name for var in function.params}
         if rule.matches:
-            taken.update(self.stages(), root.names)
+            taken.update(self._positions, root.names)
         context = Context(
             self.exact, function.requirements, taken, unlet(function.body)[0], self._history
         )

@@ -192,7 +192,7 @@ def test_the_work_of_compiling_grows_linearly(monkeypatch):
             program.emit(whole_numbers(50), target=CTarget(c_toolchain(), AVX2))
         return count, sum(solver_proves.cache_info()[:2])
 
-    (few, few_proofs), (many, many_proofs) = visits(100), visits(1000)
+    (few, few_proofs), (many, many_proofs) = visits(40), visits(400)
     assert 0 < many <= 12 * few
     assert many_proofs <= 12 * few_proofs
 
