@@ -22,9 +22,7 @@ T = TypeVar("T")
 
 class Cursor:
     def __init__(self, derivation: Derivation, omitted: frozenset[str]) -> None:
-        assert derivation.machine is not None
         self.derivation = derivation
-        self.machine: Machine = derivation.machine
         self.exact = derivation.exact
         self.omitted = omitted
         self.stage = ""
@@ -36,6 +34,12 @@ class Cursor:
         self.ordered: set[str] = set()
         """The folds whose order among each other is chosen."""
         self.constants = constant_stages(derivation)
+
+    @cached_property
+    def machine(self) -> Machine:
+        """An accelerator has none, and uses only the steps that don't ask."""
+        assert self.derivation.machine is not None
+        return self.derivation.machine
 
     def is_constant(self, term: Term) -> bool:
         return bool(self.constants) and term.free <= self.constants
