@@ -10,6 +10,7 @@ from lift.ir.scalars import CASTS
 from lift.ir.sizes import Size, size
 from lift.ir.terms import Binding, Term, Var, fingerprint
 from lift.ir.types import FLOAT32, Scalar, shape_of
+from lift.nn.quantize.layers import Layer, picking
 from lift.nn.quantize.products import nest
 from lift.nn.quantize.schemes import Encoder, Scheme
 from lift.rewrites.rule import Context
@@ -17,6 +18,10 @@ from lift.rewrites.rule import Context
 
 def cast(term: Term, scalar: Scalar) -> Term:
     return term if term.type == scalar else CASTS[scalar](term)
+
+
+def format_of(array: Term) -> str:
+    return str(shape_of(array.type)[1]).lower()
 
 
 def indices_of(array: Term) -> list[Var]:
@@ -66,4 +71,14 @@ class Arrays:
 
     def codes(self, array: Var, encode: Encoder, scales: Term, axes: Sequence[int]) -> Var:
         value = codes_of(array, encode, scales, axes)
-        return self.named(f"{array.name}_{str(shape_of(value.type)[1]).lower()}", value)
+        return self.named(f"{array.name}_{format_of(value)}", value)
+
+    def activation(self, layer: Layer, codes: Var, suffix: str) -> Term:
+        """The code of 0 is 0, so a layer's padding and windows can be made of codes."""
+        arrays, scalar = {layer.source: codes}, shape_of(codes.type)[1]
+        assert isinstance(scalar, Scalar)
+        for var, view in layer.views:
+            arrays[var] = self.named(
+                f"{var.name}_{suffix}", picking(view, arrays, scalar, self.fresh)
+            )
+        return picking(layer.product.activation, arrays, scalar, self.fresh)

@@ -13,12 +13,12 @@ from lift.inputs import Value
 from lift.ir.activity import compiling, doing
 from lift.ir.errors import InputError, LiftWarning
 from lift.ir.terms import Var
-from lift.nn.quantize.layers import Layer, layers_of
+from lift.nn.quantize.layers import Layer
 from lift.nn.quantize.magnitudes import Magnitudes
 from lift.nn.quantize.observing import Observer, evaluate
-from lift.nn.quantize.rules import RULES, rule_name
+from lift.nn.quantize.preparation import separated
+from lift.nn.quantize.rules import rule_name
 from lift.nn.quantize.schemes import Scheme
-from lift.nn.quantize.separation import SEPARATE, with_plain_sums
 from lift.rewrites.derivation import Derivation, Site
 from lift.syntax.modules import suggest
 from lift.targets import Target
@@ -45,23 +45,22 @@ class Calibration:
     def weights(self) -> dict[str, Value]:
         return {k: v for k, v in self.samples[0].items() if k in self.derivation.constants}
 
-    def scale(self, layer: Layer, scheme: Scheme) -> float:
-        return float(np.float32(scheme.activation_scale(self.seen[layer.source])))
+    def suited(self, scheme: Scheme, source: Var) -> tuple[Scheme, float]:
+        """The form of a scheme that suits an activation, and its scale."""
+        seen = self.seen[source]
+        if scheme.unsigned and not (seen.has_negatives or seen.is_zero):
+            scheme = scheme.unsigned
+        return scheme, float(np.float32(scheme.activation_scale(seen)))
 
     def quantized(self, scheme: Scheme, parameters: Mapping[str, Any]) -> Derivation:
         derivation = self.derivation
         for layer in self.chosen:
-            own = {"layer": layer.name, "scale": self.scale(layer, scheme), **parameters}
+            suited, scale = self.suited(scheme, layer.source)
+            own = {"layer": layer.name, "scale": scale, **parameters}
+            own |= {} if suited is scheme else {"signed": False}
             reason = f"the samples reach {self.seen[layer.source].largest:.4g} in {layer.source}"
             derivation = derivation.apply(rule_name(scheme), Site(), own, reason)
         return derivation
-
-
-def separated(instance: Instance, weights: Collection[str]) -> tuple[Derivation, list[Layer]]:
-    start = Derivation(instance.function, instance.rules.over(RULES), constants=frozenset(weights))
-    derivation = with_plain_sums(start).apply(SEPARATE.name, Site(), {"weights": sorted(weights)})
-    function = derivation.function
-    return derivation, layers_of(function.body, (p for p in function.params if p.name in weights))
 
 
 def calibrate(

@@ -20,9 +20,12 @@ class Magnitudes:
         self._sums = np.zeros(_BINS)
         self._largest = 0.0
         self.is_finite = True
+        self.has_negatives = False
 
     def add(self, values: Values) -> None:
-        sizes = np.abs(np.asarray(values, np.float32)).ravel()
+        values = np.asarray(values, np.float32).ravel()
+        self.has_negatives |= bool((values < 0).any())
+        sizes = np.abs(values)
         if not (finite := np.isfinite(sizes)).all():
             self.is_finite, sizes = False, sizes[finite]
         bins = sizes.view(np.int32) >> _DROPPED_BITS
@@ -41,7 +44,16 @@ class Magnitudes:
 
     @property
     def mean(self) -> float:
-        return float(self._sums.sum() / max(self._counts.sum(), 1))
+        return 1.0 if self.is_zero else max(float(self._sums.sum() / self._counts.sum()), _LEAST)
+
+    def best_level(self) -> float:
+        """The scale with the least squared error, if the codes are 0 and 1.
+
+        It is the mean of the n largest magnitudes, which takes n times its square off the error.
+        """
+        counts, sums = np.maximum(self._counts[::-1].cumsum(), 1), self._sums[::-1].cumsum()
+        best = np.argmax(sums**2 / counts)
+        return 1.0 if self.is_zero else max(float(sums[best] / counts[best]), _LEAST)
 
     def best_scale(self, most: int, scales: Sequence[float]) -> float:
         """The first with the least squared error, if the codes are the integers up to `most`.

@@ -31,8 +31,8 @@ def measure(
 ) -> Report:
     """`function` is the quantised one, with its `bound` inputs."""
     layers, samples = calibration.layers, calibration.samples
-    scales = {layer.source: calibration.scale(layer, scheme) for layer in calibration.chosen}
-    inputs = {source: Tally() for source in scales}
+    suited = {source: calibration.suited(scheme, source) for source in calibration.seen}
+    inputs = {source: Tally() for source in suited}
     sums = {layer.var: Tally() for layer in layers}
     results = [Tally() for _ in leaves(function.body.type)]
     agreements: list[Values] = []
@@ -47,7 +47,7 @@ def measure(
                 observer({**sample, **bound}),
             )
             for source, tally in inputs.items():
-                tally.add(_rounded_input(true[source], scheme, scales[source]), true[source])
+                tally.add(_rounded_input(true[source], *suited[source]), true[source])
             for var, tally in sums.items():
                 tally.add(ours[var], true[var])
             for tally, a, b in zip(results, flatten(actual), flatten(expected), strict=True):
@@ -63,7 +63,7 @@ def measure(
         own = Tally()
         own.add(_rounded_weights(weights, scheme, layer.channel_axes * per_channel), weights)
         errors = own.error, inputs[layer.source].error, sums[layer.var].error
-        return LayerReport(*facts, scales[layer.source], *errors)
+        return LayerReport(*facts, suited[layer.source][1], *errors)
 
     return Report(
         scheme.name,

@@ -11,11 +11,11 @@ from lift.ir.nests import wrap
 from lift.ir.primitives import element, indexed
 from lift.ir.scalars import MUL
 from lift.ir.terms import Term, size_of
-from lift.ir.types import FLOAT32, INT, INT64, Scalar, shape_of
-from lift.nn.quantize.arrays import Arrays, cast, elementwise, scales_of
-from lift.nn.quantize.layers import Layer, layer_named, picking, replaced
+from lift.ir.types import FLOAT32, INT, INT64, Scalar
+from lift.nn.quantize.arrays import Arrays, cast, elementwise, format_of, scales_of
+from lift.nn.quantize.layers import layer_named, replaced
 from lift.nn.quantize.one_bit import packed_sum
-from lift.nn.quantize.products import summed
+from lift.nn.quantize.products import Product, summed
 from lift.nn.quantize.schemes import SCHEMES, Scheme, number, scheme_named
 from lift.nn.quantize.separation import SEPARATE
 from lift.rewrites.rule import REQUIRED, Context, Rule
@@ -33,46 +33,37 @@ def _quantize(
     scale: Any,
     per_channel: bool = False,
     bits: int | None = None,
+    signed: bool = True,
 ) -> Term:
     try:
         scheme = scheme_named(name, bits)
     except InputError as error:
         raise RewriteError(error.message) from None
-    if not isinstance(scale, int | float) or not 0 <= scale < math.inf:
-        raise RewriteError(f"scale must be a finite number that isn't negative, not {scale!r}")
+    if not isinstance(scale, int | float) or not 0 < scale < math.inf:
+        raise RewriteError(f"scale must be a positive number, not {scale!r}")
+    scheme = scheme if signed else scheme.unsigned or scheme
     found, arrays = layer_named(program, layer), Arrays(program, context)
     axes = found.channel_axes if per_channel else []
+    indices = list(map(size_of, indexed(found.product.weight)[1]))
+
     scales = arrays.named(f"{found.weights.name}_scale", scales_of(found.weights, axes, scheme))
-    if scheme.name == "one-bit":
-        own, total = number(scale), packed_sum(found, arrays)
+    weight = element(arrays.codes(found.weights, scheme.weight, scales, axes), *indices)
+    own = arrays.named(f"{found.source.name}_scale", number(scale))
+    codes = arrays.codes(found.source, scheme.activation, own, [])
+    product = Product(
+        found.product.steps, weight, arrays.activation(found, codes, format_of(codes))
+    )
+    if scheme.is_packed:
+        total = packed_sum(found, product, signed, arrays)
     else:
-        own = arrays.named(f"{found.source.name}_scale", number(scale))
-        total = _coded_sum(found, scheme, arrays, (scales, axes), own)
+        wide = sum_type(scheme, product.depth)
+        total = summed(product.steps, MUL(cast(weight, wide), cast(product.activation, wide)))
+
     both = arrays.named(f"{layer}_scale", elementwise(scales, lambda x, _: MUL(x, own)))
-    indices = indexed(found.product.weight)[1]
-    value = MUL(cast(total, FLOAT32), element(both, *(size_of(indices[k]) for k in axes)))
+    value = MUL(cast(total, FLOAT32), element(both, *(indices[k] for k in axes)))
     scalar = found.product.weight.type
     assert isinstance(scalar, Scalar)
     return replaced(program, found.var, wrap(found.loops, cast(value, scalar)), arrays.bindings)
-
-
-def _coded_sum(
-    layer: Layer, scheme: Scheme, arrays: Arrays, scales: tuple[Term, list[int]], scale: Term
-) -> Term:
-    weights = arrays.codes(layer.weights, scheme.weight, *scales)
-    codes = {layer.source: arrays.codes(layer.source, scheme.activation, scale, [])}
-    narrow = shape_of(codes[layer.source].type)[1]
-    assert isinstance(narrow, Scalar)
-    suffix = narrow.name.lower()
-    # The code of 0 is 0, so padding and windows can be made of the codes.
-    for var, view in layer.views:
-        codes[var] = arrays.named(
-            f"{var.name}_{suffix}", picking(view, codes, narrow, arrays.fresh)
-        )
-    weight = element(weights, *map(size_of, indexed(layer.product.weight)[1]))
-    activation = picking(layer.product.activation, codes, narrow, arrays.fresh)
-    wide = sum_type(scheme, layer.product.depth)
-    return summed(layer.product.steps, MUL(cast(weight, wide), cast(activation, wide)))
 
 
 def sum_type(scheme: Scheme, depth: int) -> Scalar:
@@ -85,6 +76,7 @@ def sum_type(scheme: Scheme, depth: int) -> Scalar:
 def _rule(scheme: Scheme) -> Rule:
     parameters = {"layer": REQUIRED, "scale": REQUIRED, "per_channel": False}
     parameters |= {"bits": None} if scheme.name == "fixed-point" else {}
+    parameters |= {"signed": True} if scheme.unsigned else {}
     return Rule(
         rule_name(scheme),
         "algorithmic",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -52,6 +52,10 @@ class Scheme:
     """Of two codes, if they are integers."""
     per_channel: bool = True
     """Whether each channel has a scale of its own, unless the user says."""
+    is_packed: bool = False
+    """Whether the codes are bits in words."""
+    unsigned: Scheme | None = None
+    """The scheme for activations that are never negative, if that is another."""
 
 
 def _binary_scale(most: float, seen: Magnitudes) -> float:
@@ -80,6 +84,16 @@ def _to_sign(x: Term, scale: Term) -> Term:
 def _schemes(bits: int) -> dict[str, Scheme]:
     most = 2 ** (bits - 1) - 1
     to_int8, to_fixed = partial(unit, "ToInt8"), partial(_to_fixed, bits)
+    to_bit = partial(unit, "ToBit")
+    signs = Scheme(
+        "one-bit",
+        "signs, packed into words and multiplied by xor and popcount",
+        partial(unit, "MeanMagnitude"),
+        _to_sign,
+        lambda seen: seen.mean,
+        _to_sign,
+        is_packed=True,
+    )
     schemes = [
         Scheme(
             "int8",
@@ -128,14 +142,9 @@ def _schemes(bits: int) -> dict[str, Scheme]:
             to_int8,
             64 * 128,
         ),
-        Scheme(
-            "one-bit",
-            "signs, packed into words and multiplied by xor and popcount",
-            partial(unit, "MeanMagnitude"),
-            _to_sign,
-            lambda seen: seen.mean,
-            _to_sign,
-            1,
+        replace(
+            signs,
+            unsigned=replace(signs, activation_scale=Magnitudes.best_level, activation=to_bit),
         ),
     ]
     return {scheme.name: scheme for scheme in schemes}

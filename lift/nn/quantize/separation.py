@@ -1,17 +1,16 @@
-"""Finding the layers of a program by their structure, and giving each an array of its own."""
+"""The rule that finds a program's layers by their structure, and gives each an array of its own."""
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-from lift.ir.nests import Nest, loop_of
-from lift.ir.patterns import FOLD, GENERATE, generate
+from lift.ir.nests import loop_of
+from lift.ir.patterns import GENERATE, generate
 from lift.ir.primitives import IF, element, indexed, is_call, literal_value
-from lift.ir.scalars import ADD, MUL
+from lift.ir.scalars import ADD
 from lift.ir.sizes import Symbol, size
 from lift.ir.terms import (
     Binding,
@@ -24,10 +23,9 @@ from lift.ir.terms import (
     live_let,
     substitute,
     unlet,
-    walk,
     with_children,
 )
-from lift.ir.types import byte_size, has_array, shape_of
+from lift.ir.types import byte_size, has_array
 from lift.nn.quantize.products import (
     Product,
     as_product,
@@ -38,87 +36,29 @@ from lift.nn.quantize.products import (
     summands,
     summed,
 )
-from lift.rewrites.derivation import Derivation, Site
-from lift.rewrites.rule import Context, Rule, name_list
-from lift.rewrites.rules.folds import is_elementwise_fold
-from lift.rewrites.scheduling.fusion import bindings_in
-from lift.rewrites.scheduling.work import Read, reads
-
-_ROUNDS = 8
+from lift.rewrites.rule import REQUIRED, Context, Rule, name_list
 
 
-def with_plain_sums(derivation: Derivation) -> Derivation:
-    """Index form, in which each product stands inside the sum that adds it up."""
-    derivation = derivation.apply("index-form", Site(), {})
-    for _ in range(_ROUNDS):
-        program = derivation.function.body
-        if arrays := _addends(program):
-            reason = "each holds the products that a sum adds up"
-            derivation = derivation.apply("fuse", Site(), {"arrays": arrays}, reason)
-        elif site := next(iter(_sums_of_arrays(program)), None):
-            reason = "each element then has a sum of its own"
-            derivation = derivation.apply("fold-elements", site, {}, reason)
-            derivation = derivation.apply("index-form", Site(), {})
-        else:
-            break
-    return derivation
-
-
-def _addends(program: Term) -> list[str]:
-    """The arrays of products, or of their partial sums, that only one fold reads."""
-    uses: dict[Var, list[Read]] = defaultdict(list)
-    for read in reads(program):
-        uses[read.array].append(read)
-    names = []
-    for var, value, trips, _ in bindings_in(program):
-        if not is_call(value, GENERATE) or len(uses[var]) != 1:
-            continue
-        (use,), own = uses[var], Nest.of(value)
-        steps = {loop_of(loop)[0].index for loop in use.loops if is_call(loop, FOLD)}
-        along = [
-            v.index for v, at in zip(own.loops, use.indices, strict=False) if at.symbols & steps
-        ]
-        body = unlet(own.body)[1]
-        core = body.args[1] if is_call(body, IF) else body
-        is_once = use.trips <= trips * math.prod(map(int, shape_of(var.type)[0]))
-        # Pooling also sums a layer's results, but then the weights stay the same at each step.
-        moving = {r.array for r in reads(own.body) if not r.offset.symbols.isdisjoint(along)}
-        if is_once and len(moving) > 1 and (is_call(core, MUL) or _adds_products(core)):
-            names.append(var.name)
-    return names
-
-
-def _adds_products(term: Term) -> bool:
-    if is_call(term, ADD):
-        return all(map(_adds_products, term.args))
-    return is_call(term, MUL) or (is_sum(term) and literal_value(term.children[1]) == 0)
-
-
-def _sums_of_arrays(program: Term) -> Iterable[Site]:
-    for var, value in unlet(program)[0]:
-        for node in filter(is_elementwise_fold, walk(value)):
-            loop, step = loop_of(node)
-            if is_call(unlet(Nest.of(unlet(step)[1]).body)[1], ADD):
-                yield Site(var.name, loop.name)
-
-
-def _separate(program: Term, context: Context, weights: Any) -> Term:
+def _separate(program: Term, context: Context, weights: Any, names: Any = ()) -> Term:
     context.taken |= program.names
-    return _Separator(program, context, name_list("weights", weights)).program
+    pairs = (each.partition(":") for each in name_list("names", names))
+    wanted = {stage: name for stage, _, name in pairs if name.isidentifier()}
+    return _Separator(program, context, name_list("weights", weights), wanted).program
 
 
 SEPARATE = Rule(
     "separate-layers",
     "loops",
     "Each sum of weights times activations becomes an array of its own, outside the loops around"
-    " it. So does a factor that is more than a read.",
+    " it. So does a factor that is more than a read. A sum is called after its stage, unless"
+    " `names` has `stage:name`.",
     "Generate(n, i => f(Fold(m, z, (a, k) => a + g(x[k]) * W[i][k])))\n"
     "~> let y = Generate(m, k => g(x[k])) in\n"
     "   let sums = Generate(n, i => Fold(m, 0, (a, k) => a + W[i][k] * y[k])) in\n"
     "   Generate(n, i => f(z + sums[i]))",
     None,
     _separate,
-    {"weights": ()},
+    {"weights": REQUIRED, "names": ()},
     inexact=True,
 )
 
@@ -128,20 +68,32 @@ Moved = tuple[list[Binding], Term]
 
 
 class _Separator:
-    def __init__(self, program: Term, context: Context, weights: Collection[str]) -> None:
+    def __init__(
+        self, program: Term, context: Context, weights: Collection[str], names: Mapping[str, str]
+    ) -> None:
         self._context = context
         self._weights = {symbol for symbol in program.free if symbol.name in weights}
         """The weights, and what is computed from them alone."""
         self._fixed: set[Symbol] = set(self._weights)
         """Also the tables that depend on no input, and the loops' indices."""
-        self._stage = "result"
+        self._layer = ""
+        self._wanted: dict[str, str] = {}
+        """For each sum's name, that of the value which it is computed for."""
         bindings, result = unlet(program)
         stages: list[Binding] = []
         for var, value in bindings:
-            self._stage = var.name
+            self._layer = names.get(var.name, var.name)
             ahead, rest = self._visit(value)
             stages += [*ahead, self._noted(var, rest)]
-        self.program = live_let(stages, result)
+        self.program = self._renamed(live_let(stages, result))
+
+    def _renamed(self, program: Term) -> Term:
+        """A value's first sum takes its name, and a stage that has that name gives way."""
+        inputs = {symbol.name for symbol in program.free}
+        firsts = {name: own for own, name in reversed(self._wanted.items()) if name not in inputs}
+        names = {own: name for name, own in firsts.items()}
+        names |= {name: self._context.fresh(f"{name}_out") for name in firsts}
+        return _with_names(program, names)
 
     def _noted(self, var: Var, value: Term) -> Binding:
         if var.extent is None and self._is_fixed(value):
@@ -235,7 +187,8 @@ class _Separator:
                 continue
             weight = self._operand(product.weight, product.steps, "weights", ahead)
             activation = self._operand(product.activation, product.steps, "input", ahead)
-            name = self._context.fresh(f"{self._stage}_sum")
+            name = self._context.fresh(f"{self._layer}_sum")
+            self._wanted[name] = self._layer
             ahead.append(self._new(name, Product(product.steps, weight, activation).term()))
             terms.append(ahead[-1][0])
         return ahead, reduce(ADD, terms)
@@ -255,8 +208,25 @@ class _Separator:
             return factor
         own = [step for step in steps if step in factor.free]
         moved, value = self._visit(nest(own, factor))
-        ahead += [*moved, self._new(self._context.fresh(f"{self._stage}_{role}"), value)]
+        ahead += [*moved, self._new(self._context.fresh(f"{self._layer}_{role}"), value)]
         return element(ahead[-1][0], *map(size, own))
+
+
+def _with_names(term: Term, names: Mapping[str, str]) -> Term:
+    """With other names for the values that `let`s bind."""
+    new: dict[Term, Term] = {}
+
+    def visit(node: Term) -> Term:
+        if not isinstance(node, Let):
+            return new.get(node) or with_children(node, map(visit, node.children))
+        bindings = []
+        for var, value in node.bindings:
+            is_renamed = var.name in names and var.extent is None
+            own = new[var] = var.renamed(names[var.name]) if is_renamed else var
+            bindings.append((own, visit(value)))
+        return let(bindings, visit(node.body))
+
+    return visit(term)
 
 
 def _indices(term: Term) -> list[Var]:
