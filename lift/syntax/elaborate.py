@@ -39,8 +39,8 @@ class Env:
         return Env(self.values.new_child(), self.scope)
 
     def site(self, span: Span) -> Span | None:
-        """A fault inside the prelude is reported at the user's call of it."""
-        return None if self.scope.module.is_library else span
+        """A fault inside the prelude or a shipped library is reported at the user's call of it."""
+        return None if self.scope.module.is_shipped else span
 
 
 def top(scope: Scope, values: Mapping[str, Value] | None = None) -> Env:

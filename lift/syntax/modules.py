@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -22,7 +23,10 @@ from lift.syntax.parser import MAX_CHARACTERS, parse
 from lift.syntax.tree import Name, Node
 from lift.syntax.values import joined, names_of
 
-_LIBRARY = Path(__file__).parent
+_PRELUDE = Path(__file__).with_name("prelude.lift")
+SHIPPED = Path(__file__).parent.with_name("library")
+"""The files that any program may import by name."""
+
 _MAX_IMPORT_DEPTH = 100
 _CALL = re.compile(r"\s*\(")
 
@@ -150,6 +154,8 @@ class Definition:
 class Module:
     source: Source
     is_library: bool
+    is_shipped: bool = False
+    """Whether it comes with Lift, so that a fault in it lies with its caller."""
     imported: dict[str, list[Definition]] = field(default_factory=dict)
     definitions: dict[str, Definition] = field(default_factory=dict)
     rules: list[tuple[tree.RuleDef, Scope]] = field(default_factory=list)
@@ -211,7 +217,19 @@ def read_source(path: Path, site: Span | None = None) -> str:
 
 @cache
 def prelude() -> Module:
-    return _Loader(is_library=True).file(_LIBRARY / "prelude.lift", None)
+    return _Loader(is_library=True).file(_PRELUDE, None)
+
+
+@cache
+def shipped(name: str) -> Module:
+    module = load_file(SHIPPED / name)
+    module.is_shipped = True
+    return module
+
+
+@cache
+def _shipped_names() -> frozenset[str]:
+    return frozenset(path.name for path in SHIPPED.glob("*.lift"))
 
 
 @cache
@@ -241,11 +259,20 @@ class _Loader:
             self.loading.pop()
         return self.loaded[key]
 
+    def imported(self, name: str, folder: Path, site: Span) -> Module:
+        """A file beside the importer hides a shipped one, except from itself."""
+        path = folder / name
+        if name in _shipped_names():
+            is_own = os.path.isfile(path) and [path.resolve()] != self.loading[-1:]  # noqa: PTH113
+            if folder == SHIPPED or not is_own:
+                return shipped(name)
+        return self.file(path, site)
+
     def text(self, text: str, name: str, folder: Path) -> Module:
         source = Source(name, unicodedata.normalize("NFC", text.removeprefix("\ufeff")))
-        file, module = parse(source), Module(source, self.is_library)
+        file, module = parse(source), Module(source, self.is_library, self.is_library)
         for target in file.imports:
-            other = self.file(folder / target.text, target.span)
+            other = self.imported(target.text, folder, target.span)
             module.rules += [rule for rule in other.rules if rule not in module.rules]
             for key, definitions in other.visible().items():
                 module.imported[key] = list(
