@@ -131,4 +131,4 @@ def _described(module: Module, numbers: dict[Module, int]) -> object:
         name: [numbers[each.scope.module] for each in definitions]
         for name, definitions in module.imported.items()
     }
-    return module.source.text, module.is_library, imports
+    return module.source.text, module.is_library, module.is_shipped, imports
