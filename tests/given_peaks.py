@@ -6,7 +6,9 @@ import numpy as np
 from backends import AVX2, EXAMPLES
 
 import lift
+from explore.advice import stopwatch
 from explore.advice.counts import count_kernels
+from explore.advice.peaks import Meter
 from explore.advice.roofs import Level, Peaks
 from lift.codegen.module import build_module
 from lift.ir.profiles import PROFILES
@@ -62,3 +64,22 @@ def counted(source, *inputs, **options):
 
 def busiest(counts):
     return max(counts, key=lambda each: (each.operations, each.bytes))
+
+
+def give(monkeypatch):
+    """The seconds of each launch, of a call and of an improved call; and the peaks."""
+    given = {"launch": 2e-3, "calls": [2e-3, 1e-4], "peaks": CPU_PEAKS, "measured": 0}
+    real = stopwatch.kernel_times
+
+    def kernel_times(call):
+        return [replace(t, seconds=t.launches * given["launch"]) for t in real(call, 0)]
+
+    def measure(meter, earlier=None):
+        given["measured"] += 1
+        return given["peaks"]
+
+    monkeypatch.setattr(stopwatch, "kernel_times", kernel_times)
+    monkeypatch.setattr(stopwatch, "call_times", lambda *calls: given["calls"][: len(calls)])
+    monkeypatch.setattr(Meter, "remembered", lambda meter: given["peaks"])
+    monkeypatch.setattr(Meter, "measure", measure)
+    return given

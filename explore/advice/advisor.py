@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from explore.advice.findings import Advice
 from explore.advice.measured import advise_on_kernels
 from explore.advice.peaks import Meter
 from explore.advice.simulated import advise_on_stream
-from lift.ir.types import flatten
 from lift.targets import Target
 from lift.targets.kernels import KernelTarget
 from lift.template import Instance
@@ -22,11 +21,11 @@ def advise(
     exact: bool = False,
     again: bool = False,
     note: Callable[[str], None] = lambda text: None,
+    bound: Collection[str] = (),
 ) -> Advice:
     """Compile a program, and run it on its arguments. `again` measures the peaks anew."""
-    build = instance.build(target, strategy, exact, True)
+    build = instance.build(target, strategy, exact, True, bound)
     if not isinstance(target, KernelTarget):
         return advise_on_stream(target, build)
-    inputs = flatten(tuple(instance.arguments.values.values()))
-    is_default = strategy in (None, "default")
-    return advise_on_kernels(target, build, inputs, Meter(target, note, again), is_default)
+    values, is_default = instance.arguments.values, strategy in (None, "default")
+    return advise_on_kernels(target, build, values, Meter(target, note, again), is_default)

@@ -11,6 +11,8 @@ from lift.rewrites.derivation import Derivation
 
 WORTH_A_WORD = 0.05
 """The least share of a call's time for which a kernel gets an explanation and remedies."""
+MANY_KERNELS = 24
+"""Of a program with more, only the slowest are listed, and few rewrites are tried."""
 
 
 @dataclass(frozen=True)

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from explore.advice import stopwatch
 from explore.advice.counts import Counts, count_kernels
-from explore.advice.findings import WORTH_A_WORD, Advice, Finding
+from explore.advice.findings import MANY_KERNELS, WORTH_A_WORD, Advice, Finding
 from explore.advice.peaks import Meter
 from explore.advice.remedies import Complaint, Remedy, inexact_remedies, prescribe
 from explore.advice.roofs import Peaks
 from explore.advice.verdicts import Verdict, judge
 from lift.codegen.origins import stages_by_kernel
+from lift.inputs import Value
 from lift.ir.errors import DeviceError
 from lift.ir.scalars import Values
+from lift.ir.types import flatten
+from lift.rewrites.derivation import Derivation
 from lift.runtime.timing import KernelTime
+from lift.targets import Built
 from lift.targets.kernels import KernelCode, KernelTarget
 from lift.template import Build
 
 _ABOVE_ROOF = 1.05
+_MOST_COMPLAINTS = 5
 _LEAST_GAIN, _GAIN_ON_DEFAULT = 0.8, 1.1
 """Rewrites are advised unless they turn out to be slower, beyond what noise explains. Those that
 the default strategy chose against must turn out to be quicker."""
@@ -39,25 +44,42 @@ class Observation:
         return judge(self.counts, self.seconds / self.launches, peaks)
 
 
-def advise_on_kernels(
-    target: KernelTarget, build: Build, inputs: Sequence[Values], meter: Meter, is_default: bool
-) -> Advice:
-    derivation, peaks = build.derivation, meter.peaks()
-    result = derivation.function.body.type
-    calls = [stopwatch.caller(build.built, result, inputs)]
-    observations = observe(target, build, inputs, stopwatch.kernel_times(calls[0]))
+def measure(
+    target: KernelTarget, build: Build, values: Mapping[str, Value], meter: Meter
+) -> tuple[stopwatch.Call, list[Observation], Peaks]:
+    """A call of a program, its kernels in such calls, and the peaks to hold them against."""
+    peaks, call = meter.peaks(), _caller(build.built, build.derivation, values)
+    times = stopwatch.kernel_times(call)
+    observations = observe(target, build, flatten(tuple(values.values())), times)
     if any(each.verdict(peaks).of_roof > _ABOVE_ROOF for each in observations):
         peaks = meter.beaten(peaks)
+    return call, observations, peaks
+
+
+def _caller(built: Built, derivation: Derivation, values: Mapping[str, Value]) -> stopwatch.Call:
+    inputs = flatten(tuple(x for name, x in values.items() if name not in derivation.constants))
+    return stopwatch.caller(built, derivation.function.body.type, inputs)
+
+
+def advise_on_kernels(
+    target: KernelTarget, build: Build, values: Mapping[str, Value], meter: Meter, is_default: bool
+) -> Advice:
+    call, observations, peaks = measure(target, build, values, meter)
+    derivation, calls = build.derivation, [call]
     verdicts = [each.verdict(peaks) for each in observations]
 
     notable = _notable(observations, verdicts)
     complaints = [Complaint(s, v.faults) for s, v in notable if v.bottleneck != "launch"]
+    if is_large := len(observations) > MANY_KERNELS:
+        # Trying them means compiling it all again, and they seldom beat the default.
+        complaints = [] if is_default else complaints[:_MOST_COMPLAINTS]
     improved, remedies = prescribe(derivation, complaints, target.code_for)
     # The device may have no room for what the rewrites need.
     with suppress(DeviceError):
         if remedies:
-            built = target.build(target.code_for(improved), {})
-            calls.append(stopwatch.caller(built, result, inputs))
+            bound = {name: values[name] for name in derivation.constants}
+            built = target.build(target.code_for(improved), bound)
+            calls.append(_caller(built, improved, values))
     seconds, *trial = stopwatch.call_times(*calls)
     gain = seconds / trial[0] if trial else 0
     if remedies and gain < (_GAIN_ON_DEFAULT if is_default else _LEAST_GAIN):
@@ -67,6 +89,7 @@ def advise_on_kernels(
     if derivation.exact:
         remedies += inexact_remedies(derivation, complaints, target.code_for)
     remedies += _other_remedies(target, peaks, [v for _, v in notable], is_default)
+    remedies += [Remedy("run `lift profile`, which adds the kernels up by layer")] * is_large
     return Advice(
         derivation.function.name,
         target.name,
@@ -88,7 +111,8 @@ def observe(
     """The kernels that were launched."""
     assert isinstance(build.code, KernelCode)
     module, exact = build.code.main.module, build.derivation.exact
-    contents = dict(zip(module.inputs, inputs, strict=True))
+    # What is computed from the bound inputs comes after them, and its contents aren't at hand.
+    contents = dict(zip(module.inputs, inputs, strict=False))
     counted = count_kernels(module, target.machine, exact, contents)
     return [
         Observation(stages, counts, each.launches, each.seconds)

@@ -7,20 +7,25 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
+from explore.advice import stopwatch
+from explore.measuring.cold import Cooler, Surroundings
 from explore.measuring.reference import Reference
 from explore.measuring.worker import Failure
 from explore.stopping import consume
 from lift.checking import mismatch, verify
+from lift.codegen.origins import stages_by_kernel
 from lift.inputs import Value
 from lift.ir.errors import LiftError
 from lift.ir.machine import Machine
 from lift.ir.types import assemble, flatten
 from lift.rewrites.conversions import Conversion
+from lift.rewrites.layers import chief_by_stage
 from lift.rewrites.plans import replay, write_plan
 from lift.runtime.pocl_cache import save_builds
 from lift.runtime.timing import timed_kernels
@@ -45,6 +50,10 @@ class Job:
     where: tuple[object, object, object]
     """The target, the device and the profile."""
     exact: bool
+    baseline: str | None = None
+    """The plan that stands for the default."""
+    surroundings: Surroundings | None = None
+    """If it is a part of a larger program."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +82,11 @@ class Bench:
         self._instance = job.template.instance(job.template.arguments(job.values))
         values = self._instance.arguments.values
         self._inputs = flatten(tuple(x for name, x in values.items() if name not in job.bound))
-        self._default = self._build("default")
+        self._default = self._build(replay(job.baseline) if job.baseline else "default")
+        self._cool: Callable[[], None] = lambda: None
+        if (around := job.surroundings) and (machine := self._target.machine) and not machine.gpu:
+            fresh = flatten(tuple(values[name] for name in around.fresh))
+            self._cool = Cooler(around.passing_bytes, machine, fresh)
         self._conversion = conversion = Conversion.of(self._default.derivation)
         leeway = conversion.tolerance if conversion else 0
         self._reference = Reference(self._default.built.run, self._inputs, leeway)
@@ -106,6 +119,16 @@ class Bench:
         except LiftError as error:
             return Outcome("wrong", detail=error.message)
         return Outcome("ok" if stop == "complete" else "timeout")
+
+    def layer_seconds(self) -> dict[str, float]:
+        """Where the default's time goes."""
+        build, seconds = self._default, defaultdict[str, float](float)
+        layers = chief_by_stage(build.derivation, self._instance.function.written)
+        times = stopwatch.kernel_times(lambda: build.built.run(self._inputs))
+        for each, stages in zip(times, stages_by_kernel(times[0].module), strict=True):
+            for stage in filter(layers.__contains__, stages):
+                seconds[layers[stage]] += each.seconds / len(stages)
+        return dict(seconds)
 
     def load(self, plan: str, kept: Sequence[str] = ()) -> Outcome:
         """Build and check a plan. Those that were loaded before go, unless they are `kept`."""
@@ -170,6 +193,7 @@ class Bench:
 
     def _seconds(self, built: Built) -> float:
         """On a GPU, copies to and from the host would drown the kernels, and are left out."""
+        self._cool()
         start = time.perf_counter()
         if self._target.machine and self._target.machine.gpu:
             with timed_kernels() as kernels:

@@ -121,6 +121,10 @@ class _Remote:
     def check_default(self, seconds: float) -> Outcome:
         return self._call(seconds, Station.check_default, seconds)
 
+    def layer_seconds(self) -> dict[str, float]:
+        self._open_if_new()
+        return self._call(self._pool.first[1] if self._pool.first else 0, Station.layer_seconds)
+
     def trial(self, plan: str, patience: float) -> Outcome | None:
         deadline = time.monotonic() + patience
         self._open_if_new()

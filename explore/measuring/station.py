@@ -77,6 +77,11 @@ class Station:
         with self._turn():
             return self._attempt(seconds + _LEAST_SECONDS, Bench.check_default, seconds)
 
+    def layer_seconds(self) -> dict[str, float]:
+        with self._turn():
+            self._revive(self._setup_seconds)
+            return self._worker.call(self._setup_seconds, Bench.layer_seconds)
+
     def trial(self, plan: str, patience: float) -> Outcome | None:
         """None if `patience` seconds run out first, which says nothing about the plan."""
         deadline = time.monotonic() + patience

@@ -8,7 +8,8 @@ from dataclasses import asdict
 from typing import Any
 
 from explore.checks import check_program
-from explore.tuning.session import Problem, Summary, tune_instance
+from explore.tuning.by_parts import tune_instance
+from explore.tuning.session import Problem, Summary
 from explore.tuning.settings import Settings
 from explore.tuning.trials import Trial
 from lift.compiled import Compiled

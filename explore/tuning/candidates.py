@@ -12,10 +12,24 @@ from lift.guard import guarded, uncollected
 from lift.rewrites.decisions import Decider, Wishes
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.plans import write_plan
+from lift.rewrites.scheduling.seams import has_seam
 from lift.rewrites.strategy import Strategy
 
 _MAX_REWRITES, _MAX_OFFERED = 4, 24
 _NONE = "none"
+
+
+class Lister(Decider):
+    """Also notes which decisions are made at a seam before the last."""
+
+    def __init__(self, wishes: Wishes) -> None:
+        super().__init__(wishes)
+        self.leading: list[str] = []
+
+    def cross(self, derivation: Derivation, step: Strategy, rest: Strategy) -> Derivation:
+        count, derivation = len(self.decisions), step(derivation)
+        self.leading += list(self.decisions)[count:] if has_seam(rest) else []
+        return derivation
 
 
 @dataclass(frozen=True)
@@ -26,11 +40,11 @@ class Deriver:
 
     @guarded
     @uncollected()
-    def candidate(self, wishes: Wishes) -> Candidate:
+    def candidate(self, wishes: Wishes, kind: type[Lister] = Lister) -> Candidate:
         """A combination of wishes that some rule refuses is a `LiftError`."""
-        decider = Decider(wishes)
+        decider = kind(wishes)
         derivation = self.strategy(self._rewritten(replace(self.start, decider=decider)))
-        return Candidate(write_plan(derivation.steps), decider.decisions)
+        return Candidate(write_plan(derivation.steps), decider.decisions, decider.leading)
 
     def _rewritten(self, derivation: Derivation) -> Derivation:
         for number in range(1, _MAX_REWRITES + 1 if self.own_rules else 0):

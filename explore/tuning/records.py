@@ -41,6 +41,7 @@ _TABLES = (
         PRIMARY KEY (program, device, baseline, digest))""",
 )
 _NEIGHBOURS = 2
+_CLEAR_RATIO = 0.9
 
 Shapes = Mapping[str, Sequence[float]]
 
@@ -52,6 +53,19 @@ class Choice:
     plan: str
     wishes: Wishes
     speedup: float
+
+
+@dataclass(frozen=True)
+class Past:
+    """What earlier runs have made of a task."""
+
+    choice: Choice | None = None
+    trials: int = 0
+    least_ratio: float = 1
+
+    def is_settled(self, candidates: int) -> bool:
+        """Whether so many have been measured, and no clear winner still waits for its finals."""
+        return self.trials >= candidates and bool(self.choice or self.least_ratio > _CLEAR_RATIO)
 
 
 class Records:
@@ -90,6 +104,14 @@ class Records:
             self._task,
         )
         return next((Choice(plan, json.loads(text), gain) for plan, text, gain in rows), None)
+
+    def past(self) -> Past:
+        rows = self._execute(
+            "SELECT count(*), coalesce(min(ratio), 1) FROM trials"
+            " WHERE (program, device, baseline) = (?, ?, ?)",
+            (*self._task, self._baseline),
+        )
+        return Past(self.chosen(), *rows[0]) if rows else Past()
 
     def choose(self, choice: Choice | None) -> None:
         """From now on, calls use this plan; or, for None, the default."""

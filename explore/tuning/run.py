@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from explore.measuring.bench import Outcome, Setup
@@ -16,9 +17,10 @@ from explore.measuring.pool import LostError, Measurer, Pool
 from explore.tuning import finals
 from explore.tuning.candidates import Deriver
 from explore.tuning.records import Choice, Records
-from explore.tuning.searches import Search
+from explore.tuning.searches import Search, first_wishes
 from explore.tuning.trials import Candidate, Trial, fastest
 from lift.ir.errors import DeviceError, LiftError, LiftWarning
+from lift.ir.memo import cached_property
 from lift.rewrites.decisions import Wishes
 
 Stop = Literal["budget", "trials", "exhausted"]
@@ -31,9 +33,12 @@ _MAX_STATIONS = 256
 class Standing:
     """How a run is going."""
 
-    phase: Literal["setup", "search", "finals"]
+    phase: Literal["setup", "search", "joining", "finals"]
     trials: Sequence[Trial] = ()
     """With those of earlier runs, oldest first."""
+    part: str = ""
+    """In a large program, the part that is being tuned."""
+    of_part: Standing | None = None
 
     @property
     def best(self) -> Trial | None:
@@ -58,14 +63,17 @@ class Run:
         self._seen = {setup.plan}
         self._seeds = deque(records.nearby())
         self._ready: deque[Candidate] = deque()
-        self._root = deriver.candidate({})
         self._take_in_records()
-        if self._root.plan not in self._seen:
-            self._seen.add(self._root.plan)
-            self._ready.append(self._root)
+
+    @cached_property
+    def _root(self) -> Candidate:
+        return self._deriver.candidate({})
 
     def search(self, until: float, most: float) -> Stop:
         """While a worker builds one candidate, the next is chosen and derived."""
+        self._queue(self._root)
+        tried = [trial.choices for trial in self.trials]
+        self._seeds.extendleft(w for w in reversed(first_wishes(self._root)) if w not in tried)
         running: dict[Future[Outcome | None], tuple[Measurer, Candidate]] = {}
         threads, has_ideas = ThreadPoolExecutor(_MAX_STATIONS), True
         try:
@@ -82,7 +90,7 @@ class Run:
                         has_ideas = self._prepare()
                 elif running:
                     for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
-                        self._collect(future, running.pop(future)[1])
+                        self._collect(future.result, running.pop(future)[1])
                         has_ideas = True
                 elif left > 0 and room and self._ready:
                     time.sleep(_POLL_SECONDS)  # For a cluster to get a worker again.
@@ -90,6 +98,14 @@ class Run:
                     return "trials" if not room else "budget" if left <= 0 else "exhausted"
         finally:
             threads.shutdown(wait=False)
+
+    def challenge(self, candidate: Candidate, patience: float, seconds: float) -> Choice | None:
+        """Measure one candidate, in place of a search, and hold the finals."""
+        self._queue(candidate)
+        while self._ready and (stations := self._pool.stations()):
+            work = partial(self._measure, stations[0], self._ready.pop(), patience)
+            self._collect(work, candidate)
+        return self.hold_finals(1, seconds)
 
     def hold_finals(self, count: int, seconds: float) -> Choice | None:
         """Among the best trials. One that fails now is recorded as such, and the rest go again.
@@ -158,10 +174,13 @@ class Run:
             notice = f"the choices {dict(wishes)} are skipped, since the strategy has a bug there"
             warnings.warn(f"{notice}: {error!r}", LiftWarning, stacklevel=2)
             return True
+        self._queue(candidate)
+        return True
+
+    def _queue(self, candidate: Candidate) -> None:
         if candidate.plan not in self._seen:
             self._seen.add(candidate.plan)
             self._ready.append(candidate)
-        return True
 
     def _take_in_records(self) -> None:
         self.trials += (each for each in self._records.new_trials() if each.plan not in self._seen)
@@ -173,9 +192,9 @@ class Run:
             self._records.add(candidate, outcome)
         return outcome
 
-    def _collect(self, future: Future[Outcome | None], candidate: Candidate) -> None:
+    def _collect(self, measure: Callable[[], Outcome | None], candidate: Candidate) -> None:
         try:
-            outcome = future.result()
+            outcome = measure()
         except LostError:
             self._ready.appendleft(candidate)
             return

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from explore.tuning.trials import Trial, fastest
+from explore.tuning.trials import Candidate, Trial, fastest
 from lift.rewrites.decisions import Decision, Option, Wishes
 
 _LEAST_SHARE = 1e-3
@@ -40,11 +40,17 @@ class Change:
         return self.weight / self.estimate**3 / math.sqrt(len(self.decision.options) - 1)
 
 
-def changes_to(trial: Trial) -> list[Change]:
+def changes_to(trial: Trial | Candidate) -> list[Change]:
     """Those that are worth a measurement."""
     decisions = (each for each in trial.decisions.values() if each.share >= _LEAST_SHARE)
     changes = (Change(d, option) for d in decisions for option in d.options if option != d.taken)
     return [change for change in changes if change.estimate <= _WORST_ESTIMATE]
+
+
+def first_wishes(root: Candidate) -> list[Wishes]:
+    """Each other algorithm, the likeliest first: it is wasted effort to tile one that will lose."""
+    changes = (change for change in changes_to(root) if change.decision.name in root.leading)
+    return [changed({}, [change]) for change in sorted(changes, key=lambda c: c.estimate)]
 
 
 def changed(wishes: Wishes, changes: Sequence[Change]) -> dict[str, Option]:

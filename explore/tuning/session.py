@@ -7,9 +7,11 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import Any
 
-from explore.measuring.bench import Job, Setup
+from explore.measuring.bench import Job, Outcome, Setup
 from explore.measuring.cluster import ClusterPool
+from explore.measuring.cold import Surroundings
 from explore.measuring.pool import LocalPool, LostError, Pool
 from explore.measuring.reference import telling
 from explore.measuring.station import Limits
@@ -17,19 +19,19 @@ from explore.measuring.worker import WorkerError
 from explore.tuning import finals
 from explore.tuning.candidates import Deriver
 from explore.tuning.records import Choice, Records, Shapes
-from explore.tuning.run import Run, Standing, Stop
+from explore.tuning.run import Run, Stop
 from explore.tuning.settings import Settings
 from explore.tuning.trials import Trial
-from lift.inputs import host_copy
+from lift.inputs import first_on_device, host_copy
 from lift.ir.errors import DeviceError, LiftError
 from lift.ir.patterns import WHILE
 from lift.ir.primitives import is_call
 from lift.ir.terms import Call, Term, walk
 from lift.ir.types import leaves
+from lift.rewrites.decisions import Wishes
 from lift.rewrites.plans import marked_as_tuned
-from lift.targets import find_target
+from lift.targets import Target, find_target
 from lift.template import Instance, Template, strategy_for
-from lift.verification import require_verified
 
 _LEAST_SETUP_SECONDS = 120
 """The default must be built whatever the budget is."""
@@ -45,6 +47,31 @@ class Problem:
     where: tuple[object, object, object]
     strategy: object
     exact: bool
+    baseline: str | None = None
+    """For a part of a large program, the plan that it has there by default."""
+    surroundings: Surroundings | None = None
+
+
+@dataclass(frozen=True)
+class PartSummary:
+    layers: Sequence[str]
+    """Those that it occurs in."""
+    share: float
+    """Of the default's time, for all its copies."""
+    measured: int
+    earlier: int
+    """The trials of this run, and of earlier ones."""
+    speedup: float
+    wishes: Wishes
+    """In the names of its first copy."""
+
+    @property
+    def title(self) -> str:
+        return title_of(self.layers)
+
+
+def title_of(layers: Sequence[str]) -> str:
+    return layers[0] + f" and {len(layers) - 1} like it" * (len(layers) > 1)
 
 
 @dataclass(frozen=True)
@@ -58,6 +85,8 @@ class Summary:
     measured: int
     stopped: Stop
     is_stored: bool
+    parts: Sequence[PartSummary] | None = None
+    """Of a program that was tuned by its parts."""
 
     @property
     def plan(self) -> str:
@@ -67,53 +96,86 @@ class Summary:
         )
 
 
-def tune_instance(problem: Problem, settings: Settings) -> Summary:
-    deadline, instance = time.monotonic() + settings.budget, problem.instance
-    target = find_target(*problem.where)
-    strategy = strategy_for(problem.strategy, target)
-    require_verified(instance.rules)
-    report = settings.progress or (lambda _: None)
-    report(Standing("setup"))
-    # A description is sent along, since a cluster's machines may not have its file.
-    where = (target, None, None) if target.is_simulated else problem.where
-    with closing(_pool(replace(problem, where=where), settings, not target.is_simulated)) as pool:
-        setup, is_checked = _open(pool, settings.budget)
-        task = instance.task(setup.device, problem.exact, problem.bound)
-        records = Records(task, instance.function.name, _shapes(instance), setup.plan)
-        start = replace(instance.start(target, problem.exact, problem.bound), machine=setup.machine)
-        deriver = Deriver(start, strategy, list(instance.rules.own))
-        run = Run(pool, setup, records, deriver, settings.new_search(), report)
+class Session:
+    """A problem whose default is built on a pool's first station, with its rows in the store."""
+
+    def __init__(
+        self, problem: Problem, settings: Settings, pool: Pool, seconds: float, check: bool = True
+    ) -> None:
+        """The default may take `seconds` to build. With `check`, the interpreter is tried on it."""
+        instance, self._target = problem.instance, find_target(*problem.where)
+        self.settings = settings
+        checking = max(_CHECK_SHARE * settings.budget, _LEAST_CHECK_SECONDS) if check else 0
+        self.setup, self._is_checked = _open(pool, seconds, checking)
+        self.records = records_of(problem, self.setup.device, self.setup.plan)
+        start = instance.start(self._target, problem.exact, problem.bound)
+        strategy = strategy_for(problem.strategy, self._target)
+        start = replace(start, machine=self.setup.machine)
+        self.deriver = Deriver(start, strategy, list(instance.rules.own))
+        search = settings.new_search()
+        self.run = Run(pool, self.setup, self.records, self.deriver, search, settings.report)
+
+    def summary(self, choice: Choice | None, stopped: Stop) -> Summary:
+        return Summary(
+            self.setup,
+            self._target.is_simulated,
+            self._is_checked,
+            choice,
+            self.run.trials,
+            self.run.measured,
+            stopped,
+            self.records.is_kept,
+        )
+
+
+def tune_whole(problem: Problem, settings: Settings, began: float) -> Summary:
+    """Search all of a program's decisions together."""
+    deadline, target = began + settings.budget, find_target(*problem.where)
+    with closing(pool_for(problem, settings, target)) as pool:
+        session = Session(problem, settings, pool, max(settings.budget, _LEAST_SETUP_SECONDS))
+        run, records = session.run, session.records
         most = math.inf if settings.trials is None else settings.trials
         if target.is_simulated:
             stopped, choice = run.search(deadline, most), run.fewest_cycles()
         else:
-            count, kept_back = finals.allotment(setup.cost, settings.budget, bool(records.chosen()))
+            cost = session.setup.cost
+            count, kept_back = finals.allotment(cost, settings.budget, bool(records.chosen()))
             stopped, left = run.search(deadline - kept_back, most), deadline - time.monotonic()
             is_due = run.measured or left >= kept_back / 2
             choice = run.hold_finals(count, min(kept_back, left)) if is_due else records.chosen()
         records.choose(choice)
-    return Summary(
-        setup,
-        target.is_simulated,
-        is_checked,
-        choice,
-        run.trials,
-        run.measured,
-        stopped,
-        records.is_kept,
-    )
+    return session.summary(choice, stopped)
 
 
-def _pool(problem: Problem, settings: Settings, is_timed: bool) -> Pool:
-    values = {name: host_copy(value) for name, value in problem.instance.arguments.values.items()}
+def records_of(problem: Problem, device: str, baseline: str) -> Records:
+    instance = problem.instance
+    task = instance.task(device, problem.exact, problem.bound)
+    return Records(task, instance.function.name, _shapes(instance), baseline)
+
+
+def pool_for(problem: Problem, settings: Settings, target: Target[Any]) -> Pool:
+    values = {
+        name: host_copy(value) if first_on_device([value]) else value
+        for name, value in problem.instance.arguments.values.items()
+    }
     body = problem.instance.function.body
     if not _has_while(body):
         values = telling(values, integers=not body.has_written_index)
-    job = Job(problem.template, values, frozenset(problem.bound), problem.where, problem.exact)
+    # A description is sent along, since a cluster's machines may not have its file.
+    where = (target, None, None) if target.is_simulated else problem.where
+    job = Job(
+        problem.template,
+        values,
+        frozenset(problem.bound),
+        where,
+        problem.exact,
+        problem.baseline,
+        problem.surroundings,
+    )
     limits = Limits(settings.time_limit, settings.memory_limit)
     if settings.cluster is None:
-        return LocalPool(job, limits, is_timed)
-    return ClusterPool(settings.cluster, job, limits, is_timed)
+        return LocalPool(job, limits, not target.is_simulated)
+    return ClusterPool(settings.cluster, job, limits, not target.is_simulated)
 
 
 def _has_while(term: Term) -> bool:
@@ -125,7 +187,7 @@ def _has_while(term: Term) -> bool:
     )
 
 
-def _open(pool: Pool, budget: float) -> tuple[Setup, bool]:
+def _open(pool: Pool, seconds: float, checking: float) -> tuple[Setup, bool]:
     """Build the default on the first station that lasts, and check it against the interpreter."""
     deadline = time.monotonic() + _WAIT_SECONDS
     while (stations := pool.stations()) or time.monotonic() < deadline:
@@ -133,8 +195,8 @@ def _open(pool: Pool, budget: float) -> tuple[Setup, bool]:
             time.sleep(_POLL_SECONDS)
             continue
         try:
-            setup = stations[0].open(max(budget, _LEAST_SETUP_SECONDS))
-            check = stations[0].check_default(max(_CHECK_SHARE * budget, _LEAST_CHECK_SECONDS))
+            setup = stations[0].open(seconds)
+            check = stations[0].check_default(checking) if checking else Outcome("timeout")
         except LostError:
             continue
         except WorkerError as error:

@@ -51,6 +51,10 @@ class Settings:
         if self.progress is not None and not callable(self.progress):
             raise InputError(f"progress must be a function, not {self.progress!r}")
 
+    def report(self, standing: Standing) -> None:
+        if self.progress:
+            self.progress(standing)
+
     def new_search(self) -> Search:
         is_too_short = self.search == "model" and self.budget < _LEAST_MODEL_SECONDS
         return SEARCHES["beam" if is_too_short else self.search](int(self.seed))

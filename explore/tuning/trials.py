@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from explore.measuring.bench import Outcome, Status
@@ -14,6 +14,8 @@ class Candidate:
     plan: str
     decisions: Mapping[str, Decision]
     """All that the strategy came upon on its way there."""
+    leading: Sequence[str] = field(default=(), compare=False)
+    """The decisions that choose an algorithm, and so decide which others there are."""
 
     @property
     def wishes(self) -> dict[str, Option]:

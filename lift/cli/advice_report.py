@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from explore.advice.findings import WORTH_A_WORD, Advice, Finding
+from explore.advice.findings import MANY_KERNELS, WORTH_A_WORD, Advice, Finding
 from explore.advice.verdicts import AT_ROOF, TITLES
 from lift.display.quantities import aligned, figure, percent, quantity
 from lift.rewrites.derivation import Rewrite
 from lift.rewrites.rule import spell
 
 _WIDTH = 100
+_SLOWEST = 20
 _HEADINGS = "kernel, launches, time, ops, bytes, op/B, op/s, B/s, of roof, bottleneck"
 
 
@@ -62,7 +63,14 @@ def _table(advice: Advice) -> Iterator[str]:
     if not advice.findings:
         yield "The call launches no kernel."
         return
-    yield from aligned([_HEADINGS.split(", "), *map(_row, advice.findings)], names=1)
+    shown, rest = list(advice.findings), list[Finding]()
+    if len(shown) > MANY_KERNELS:
+        ranked = sorted(shown, key=lambda each: -each.seconds)
+        shown, rest = ranked[:_SLOWEST], ranked[_SLOWEST:]
+    yield from aligned([_HEADINGS.split(", "), *map(_row, shown)], names=1)
+    if rest:
+        seconds = quantity(sum(each.seconds for each in rest), "s")
+        yield f"{len(rest):,} quicker kernels take {seconds} together; --json lists them."
 
 
 def _row(each: Finding) -> list[str]:

@@ -28,9 +28,7 @@ def advise(
         Path | None,
         Option("--save-plan", metavar="FILE", help="Save a plan that has the advised rewrites."),
     ] = None,
-    remeasure: Annotated[
-        bool, Option("--remeasure", help="Measure the device's peaks again.")
-    ] = False,
+    remeasure: options.Remeasure = False,
     archives: options.Archives = None,
     sizes: options.Sizes = None,
     shapes: options.Shapes = None,

@@ -68,6 +68,7 @@ Profile = Annotated[
     Option("--profile", metavar="desktop|mobile", help="Map for this kind of GPU, present or not."),
 ]
 Exact = Annotated[bool, Option("--exact", help="Never regroup or reorder float arithmetic.")]
+Remeasure = Annotated[bool, Option("--remeasure", help="Measure the device's peaks again.")]
 NoHost = Annotated[
     bool, Option("--no-host", help="Fail if an accelerator would leave any work to the host.")
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,7 @@ from lift.ir.errors import LiftError
 if TYPE_CHECKING:
     from explore.measuring.bench import Status
     from explore.tuning.run import Standing
-    from explore.tuning.session import Summary
+    from explore.tuning.session import PartSummary, Summary
     from explore.tuning.trials import Trial
 
 _FAILURES: dict[Status, str] = {
@@ -90,7 +90,8 @@ def tune(
 
     Inputs with no data are random. Later runs for these shapes and this device use the plan.
     """
-    from explore.tuning.session import Problem, tune_instance
+    from explore.tuning.by_parts import tune_instance
+    from explore.tuning.session import Problem
     from explore.tuning.settings import Settings
 
     request = Request.parse(values, archives, sizes, shapes)
@@ -111,7 +112,7 @@ def tune(
         raise
     for trial in (trial for trial in summary.trials if trial.status == "wrong"):
         _report_wrong_result(trial)
-    if budget and not summary.measured and summary.stopped == "budget":
+    if budget and not _measured(summary) and summary.stopped == "budget":
         note("warning: the budget left no time for a candidate, after the default and the finals")
     if save_plan is not None:
         files.write_text(save_plan, summary.plan)
@@ -120,15 +121,24 @@ def tune(
         print_json(_as_json(summary))
     else:
         print("\n".join(f"{label:<10}{text}" for label, text in _facts(summary)))
+        if summary.parts:
+            print("", *_parts_table(summary.parts), sep="\n")
 
 
 def _show(shown: Progress, standing: Standing) -> None:
+    shown.update(_state(standing))
+
+
+def _state(standing: Standing) -> str:
+    if standing.of_part:
+        return f"{standing.part}: {_state(standing.of_part)}"
     if standing.phase == "setup":
-        shown.update("building and checking the default")
-        return
+        return "building and checking the default"
+    if standing.phase == "joining":
+        return "building and checking the whole, with each part's winner"
     speedup = max(1, standing.best.speedup) if standing.best else 1
     state = f"{counted(len(standing.trials), 'trial')}, best {speedup:.2f}× the default"
-    shown.update(state + "; timing the finalists again" * (standing.phase == "finals"))
+    return state + "; timing the finalists again" * (standing.phase == "finals")
 
 
 def _report_wrong_result(trial: Trial) -> None:
@@ -143,10 +153,10 @@ def _report_wrong_result(trial: Trial) -> None:
 
 def _facts(summary: Summary) -> Sequence[tuple[str, str]]:
     choice, cost = summary.choice, summary.setup.cost
-    earlier = len(summary.trials) - summary.measured
+    earlier = len(summary.trials) - summary.measured + sum(p.earlier for p in summary.parts or ())
     counts = Counter(trial.status for trial in summary.trials)
     tried = [
-        f"{summary.measured:,} measured",
+        f"{_measured(summary):,} measured",
         *[f"{earlier:,} from earlier runs"] * bool(earlier),
         *(f"{counts[status]:,} {words}" for status, words in _FAILURES.items() if counts[status]),
     ]
@@ -160,7 +170,33 @@ def _facts(summary: Summary) -> Sequence[tuple[str, str]]:
         return [*facts, ("best", "the default: nothing was shown to be faster")]
     use = "later runs use it" if summary.is_stored else "it could not be stored"
     best = f"{_amount(cost / choice.speedup, summary)}, {choice.speedup:.2f}× as fast; {use}"
-    return [*facts, ("best", best), *(("", f"{name} = {v}") for name, v in choice.wishes.items())]
+    wishes = choice.wishes if summary.parts is None else {}
+    return [*facts, ("best", best), *(("", f"{name} = {v}") for name, v in wishes.items())]
+
+
+def _measured(summary: Summary) -> int:
+    return summary.measured + sum(part.measured for part in summary.parts or ())
+
+
+def _parts_table(parts: Sequence[PartSummary]) -> Iterator[str]:
+    """Those that have been tried, and a line for the others."""
+    from lift.display.quantities import aligned, percent
+
+    tried = [part for part in parts if part.measured + part.earlier]
+    rows = [
+        [
+            part.title,
+            percent(part.share),
+            f"{part.measured + part.earlier:,}",
+            f"{part.speedup:.2f}×",
+            "; ".join(f"{name} = {v}" for name, v in part.wishes.items()) or "the default",
+        ]
+        for part in tried
+    ]
+    if rows:
+        yield from aligned([["part of", "share", "trials", "alone", "choices"], *rows], names=1)
+    if left := len(parts) - len(tried):
+        yield f"{counted(left, 'part')} not tried yet: the same command goes on from here."
 
 
 def _amount(cost: float, summary: Summary) -> str:
@@ -180,7 +216,17 @@ def _as_json(summary: Summary) -> dict[str, Any]:
         "choices": choice.wishes if choice else {},
         "plan": summary.plan,
         "stopped": summary.stopped,
-        "measured": summary.measured,
+        "measured": _measured(summary),
+        "parts": [
+            {
+                "layers": part.layers,
+                "share": part.share,
+                "trials": part.measured + part.earlier,
+                "speedup": part.speedup,
+                "choices": part.wishes,
+            }
+            for part in summary.parts or ()
+        ],
         "trials": [
             {
                 "status": trial.status,

@@ -10,7 +10,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from lift.rewrites.derivation import Derivation
+    from lift.rewrites.strategy import Strategy
 
 Option = bool | int | str
 Wishes = Mapping[str, Option]
@@ -67,6 +71,10 @@ class Decider:
             taken = self.decide(f"{name}: {facet}", of(left[0]), options.copy, share)
             left = [each for each in left if of(each) == taken]
         return left[0]
+
+    def cross(self, derivation: Derivation, step: Strategy, rest: Strategy) -> Derivation:
+        """Take a step that decides stage by stage (`scheduling/seams.py`). `rest` will follow."""
+        return step(derivation)
 
 
 def _granted(wish: Option, default: Option, options: Iterable[Option]) -> Any:

@@ -29,7 +29,7 @@ from lift.ir.primitives import (
 from lift.ir.prover import decide, in_range
 from lift.ir.scalars import CASTS, COMPARISONS, MUL, POW, both, index_arithmetic, settled_test
 from lift.ir.sizes import Size, Symbol, size
-from lift.ir.terms import Binding, Call, Idx, Lam, Let, Lit, Term, Var, size_of
+from lift.ir.terms import Binding, Call, Idx, Lam, Let, Lit, Term, Var, size_of, unlet
 from lift.ir.types import BOOL, Array, Scalar, Tuple, Type, has_array
 from lift.rewrites.bindings import close, is_read, is_view, relabel
 
@@ -41,6 +41,23 @@ def to_index_form(term: Term, taken: set[str], fused: Collection[str] = ()) -> T
     converter = _Converter(fused)
     body = converter.block(lambda: converter.stage(converter.term(check_indices(term))))
     return relabel(body, taken)
+
+
+def origins(term: Term, fused: Collection[str] = ()) -> list[int]:
+    """For each stage of the index form, the position of the binding that it is made for.
+
+    One past the last binding stands for the result.
+    """
+    converter, made = _Converter(fused), dict[Var, int]()
+    bindings, result = unlet(check_indices(term))
+
+    def build() -> Term:
+        for k, binding in enumerate(bindings):
+            converter.term(Let((binding,), Lit(True, BOOL)))
+            made.update((var, k) for var, _ in converter._blocks[0][len(made) :])
+        return converter.stage(converter.term(result))
+
+    return [made.get(var, len(bindings)) for var, _ in unlet(converter.block(build))[0]]
 
 
 class _Converter:

@@ -4,39 +4,17 @@ import json
 import re
 import shlex
 import sys
-from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from given_peaks import CPU_PEAKS, GPU_PEAKS
+from given_peaks import GPU_PEAKS, give
 from gpu.conftest import cuda, nvrtc  # noqa: F401 - fixtures
 
-from explore.advice import stopwatch
-from explore.advice.peaks import Meter
+given = pytest.fixture(give, autouse=True)
 
 GEMM = "gemm.lift --size M=96 --size N=128 --size K=160"
 PRODUCT = 2 * 96 * 128 * 160
-
-
-@pytest.fixture(autouse=True)
-def given(monkeypatch):
-    """The seconds of each launch, of a call and of an improved call; and the peaks."""
-    given = {"launch": 2e-3, "calls": [2e-3, 1e-4], "peaks": CPU_PEAKS, "measured": 0}
-    real = stopwatch.kernel_times
-
-    def kernel_times(call):
-        return [replace(t, seconds=t.launches * given["launch"]) for t in real(call, 0)]
-
-    def measure(meter, earlier=None):
-        given["measured"] += 1
-        return given["peaks"]
-
-    monkeypatch.setattr(stopwatch, "kernel_times", kernel_times)
-    monkeypatch.setattr(stopwatch, "call_times", lambda *calls: given["calls"][: len(calls)])
-    monkeypatch.setattr(Meter, "remembered", lambda meter: given["peaks"])
-    monkeypatch.setattr(Meter, "measure", measure)
-    return given
 
 
 def test_a_plain_product_is_explained_and_its_rewrites_can_be_used(lift):

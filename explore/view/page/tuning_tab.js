@@ -15,6 +15,7 @@ const [WIDTH, HEIGHT] = [600, 460];
 const PHASES = {
   setup: "Building and checking the default",
   search: "Searching",
+  joining: "Putting the parts together",
   finals: "Timing the fastest again",
 };
 
