@@ -14,7 +14,7 @@ from accelerators.description.reading import built_in_names, find_description
 from accelerators.lowering import lower
 from accelerators.rules import rules_for
 from accelerators.simulator import Report, Simulation, measure, trace_json
-from accelerators.simulator.report import Traffic
+from accelerators.simulator.report import LayerCost, Traffic
 from accelerators.strategy import default
 from accelerators.stream.assembly import read_stream, write_stream
 from accelerators.stream.model import Buffer, Comment, Host, Stream, statements_in
@@ -163,6 +163,10 @@ class Stats:
     @property
     def host(self) -> Sequence[tuple[str, str]]:
         return self.measured.host
+
+    @property
+    def layers(self) -> Sequence[LayerCost]:
+        return self.measured.layers
 
     def as_json(self) -> Mapping[str, Any]:
         return self.measured.as_json()

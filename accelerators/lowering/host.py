@@ -13,10 +13,12 @@ from accelerators.analysis.views import Read, UnmappableError, is_view, scalar_t
 from accelerators.rules.quantise import is_largest
 from lift.ir.errors import Source, Span
 from lift.ir.nests import Nest
+from lift.ir.patterns import GENERATE
 from lift.ir.primitives import TUPLE, is_call
 from lift.ir.sizes import Symbol
 from lift.ir.terms import Term
 from lift.ir.types import Scalar, byte_size, shape_of
+from lift.rewrites.scheduling.work import has_loop
 
 
 def preparation(stage: Term, prepared: Collection[Symbol]) -> str | None:
@@ -33,6 +35,14 @@ def preparation(stage: Term, prepared: Collection[Symbol]) -> str | None:
     if isinstance(stage.type, Scalar) and Read.of(stage):
         return "one element"
     return "arrays paired up" if _is_zip(Nest.of(stage).body) else None
+
+
+def is_folded(stage: Term, fixed: Collection[Symbol]) -> bool:
+    """Whether a stage is plain arithmetic on bound inputs, as a batch normalisation leaves."""
+    if not is_call(stage, GENERATE) or not all(symbol in fixed for symbol in stage.free):
+        return False
+    body = Nest.of(stage).body
+    return not (has_loop(body) or is_view(body))
 
 
 def _is_zip(body: Term) -> bool:

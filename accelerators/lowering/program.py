@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,8 @@ from accelerators.analysis.sums import spans_in
 from accelerators.analysis.views import UnmappableError, View, dimensions, extent
 from accelerators.description.model import Accelerator
 from accelerators.lowering.addresses import Scratch, place_residents
-from accelerators.lowering.host import obstacle, place_in_source, preparation
+from accelerators.lowering.host import is_folded, obstacle, place_in_source, preparation
+from accelerators.lowering.layers import in_layers
 from accelerators.lowering.listing import buffer_for
 from accelerators.lowering.places import Place
 from accelerators.lowering.stage import lower_stage
@@ -96,9 +98,9 @@ class _Program:
         function, bound = self._derivation.function, self._derivation.constants
         hosted = (value for var, value in self._stages if var not in self._on_chip)
         wanted = self._result.free.union(*(value.free for value in hosted))
-        setup, body = list[Statement](), list[Statement]()
+        setup, stages = list[Statement](), dict[str, list[Statement]]()
         for var, value in self._stages:
-            statements = setup if var in self._fixed else body
+            statements = setup if var in self._fixed else stages.setdefault(var.name, [])
             if var in self._on_chip:
                 statements += self._accelerated(var, value)
                 statements += self._exported(var) if var in wanted else ()
@@ -107,7 +109,8 @@ class _Program:
         inputs = tuple(Input(p.name, p.type, p.name in bound) for p in function.params)
         name, result = self._hardware.accelerator.name, self._names(self._result)
         useful, exact = self._useful(), self._derivation.exact
-        return Stream(name, inputs, tuple(setup), tuple(body), result, useful, exact)
+        body = tuple(in_layers(self._derivation, stages, useful))
+        return Stream(name, inputs, tuple(setup), body, result, useful.total() or None, exact)
 
     def _names(self, result: Term) -> Any:
         if isinstance(result, Var):
@@ -157,7 +160,8 @@ class _Program:
         shape = dimensions(var.type)
         self._places[var] = self._visible[var] = Place(name, self._hardware.dram, shape)
         names = tuple(param.name for param in params.values())
-        if work := preparation(stage, self._prepared):
+        work = preparation(stage, self._prepared)
+        if work := work or ("constants" if is_folded(stage, self._fixed) else None):
             self._prepared.add(var)
             return Host(name, "convert", work, names, source)
         return Host(name, "host", self._reason(var, stage), names, source)
@@ -172,13 +176,13 @@ class _Program:
         place = place_in_source(stage, cause.span, files)
         return f"{cause.message}, at {place}" if place else cause.message
 
-    def _useful(self) -> int | None:
-        """The multiply-adds of the products, before `tile` padded them."""
-        fixed, total = {var.name for var in self._fixed}, 0
+    def _useful(self) -> Counter[str]:
+        """The multiply-adds of each stage's products, before `tile` padded them."""
+        fixed, total = {var.name for var in self._fixed}, Counter[str]()
         for step in self._derivation.steps:
             if step.rule == "tile" and step.site.stage not in fixed | {None}:
                 stages = {var.name: value for var, value in unlet(step.before.body)[0]}
                 kernel = Kernel.of(stages[step.site.stage or ""])
                 depth = sum(product.depth for product in kernel.products)
-                total += depth * math.prod(map(extent, kernel.loops))
-        return total or None
+                total[step.site.stage or ""] += depth * math.prod(map(extent, kernel.loops))
+        return total

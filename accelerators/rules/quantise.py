@@ -53,6 +53,7 @@ def quantise(
         raise RewriteError("it has no Float32 product")
     quantiser = _Quantiser(kernel, Ahead(context, stage), types, name_list("weights", weights))
     name = stage_name(context, stage)
+    adds_sums = any(is_call(u.pattern, ADD) and u.result == types[2] for u in hardware.vectors)
 
     def change(node: Term) -> Term | None:
         # A scale is positive, so Relu can act on the integers.
@@ -65,7 +66,7 @@ def quantise(
         biases = list(filter(is_view, others))[: None if is_relu else 1]
         for bias in biases:
             others.remove(bias)
-        if not products or (is_relu and others):
+        if not products or (is_relu and (others or (len(biases) > 1 and not adds_sums))):
             return None
         integer, scale = quantiser.sum(name, products, biases)
         integer = MAX(integer, literal(0, integer.type)) if is_relu else integer

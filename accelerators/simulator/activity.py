@@ -29,6 +29,8 @@ class Activity:
         self._rates = {m.name: m.bandwidth for m in accelerator.memories.values() if m.bandwidth}
         self.ports = {name: Bandwidth() for name in self._rates}
         self.cycles = 0
+        self.starts: list[int] = []
+        """For each `layer` line, when all that comes before it has ended."""
         self.runs: Counter[Step] = Counter()
         """How often each instruction ran."""
         self.read: Counter[str] = Counter()

@@ -10,12 +10,13 @@ from accelerators.description.arithmetic import compile_size
 from accelerators.description.model import Accelerator, Format, Instruction, Memory, Move, Operation
 from accelerators.simulator.declarations import Declaration, Named, Names
 from accelerators.simulator.instructions import plan_move, plan_operation
-from accelerators.simulator.steps import Claim, HostWork, Mark, Phase, Plan, Repeat, Step
+from accelerators.simulator.steps import Boundary, Claim, HostWork, Mark, Phase, Plan, Repeat, Step
 from accelerators.stream.errors import StreamError, blaming
 from accelerators.stream.model import (
     Buffer,
     Compute,
     Host,
+    Layer,
     Loop,
     Signal,
     Statement,
@@ -92,6 +93,8 @@ class _Planner:
                 return [Mark(statement.span, signal, signal.occupancy({}), signal.latency({}))]
             case Host():
                 return [self._host_work(statement)]
+            case Layer():
+                return [Boundary(statement.span, statement)]
             case Loop() if statement.count:
                 return self._loop(statement, (*loops, statement.index))
         return []

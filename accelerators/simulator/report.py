@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 from accelerators.simulator.activity import Event
 
+_MOST_LISTED = 12
+"""Names on one line of the text. A network converts hundreds of arrays."""
+
 
 class Traffic(NamedTuple):
     """In bytes."""
@@ -32,6 +35,17 @@ class Roofline(NamedTuple):
     """What each engine that the call used did: `products`, `other` operations or only `moves`."""
 
 
+class LayerCost(NamedTuple):
+    name: str
+    cycles: int
+    """By how much it puts off the end of the call, so those of all layers add up."""
+    multiply_adds: int
+    """The useful ones."""
+    utilisation: float
+    host: tuple[str, ...]
+    """The names of its parts that run on the host."""
+
+
 @dataclass(frozen=True)
 class Report:
     target: str
@@ -54,6 +68,7 @@ class Report:
     conversions: tuple[tuple[str, str], ...]
     """Like `host`, a name and a reason for each."""
     roofline: Roofline
+    layers: tuple[LayerCost, ...] = ()
     events: tuple[Event, ...] | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -75,6 +90,7 @@ class Report:
             "host": [{"name": name, "reason": reason} for name, reason in self.host],
             "conversions": [{"name": name, "reason": reason} for name, reason in self.conversions],
             "roofline": self.roofline._asdict(),
+            "layers": [each._asdict() | {"host": list(each.host)} for each in self.layers],
         }
 
     def __str__(self) -> str:
@@ -90,7 +106,7 @@ class Report:
             ("utilisation", f"{self.utilisation:.1%}"),
             ("bottleneck", self.bottleneck),
             *[("on the host", f"{name}: {reason}") for name, reason in self.host],
-            *[("converted", f"{reason}: {', '.join(names)}") for reason, names in kinds.items()],
+            *[("converted", f"{reason}: {_listed(names)}") for reason, names in kinds.items()],
         ]
         engines = [
             (name, f"{busy:,}", f"{busy / (self.engines[name] * self.cycles or 1):.1%}")
@@ -105,7 +121,30 @@ class Report:
             _table([("engine", "busy cycles", "share"), *engines]),
             _table([("memory", "bytes read", "written", "most held"), *memories]),
         ]
-        return "\n\n".join(blocks)
+        return "\n\n".join(blocks + [self._layer_table()] * bool(self.layers))
+
+    def _layer_table(self) -> str:
+        rows = [
+            (
+                each.name if each.name.isprintable() else repr(each.name),
+                f"{each.cycles:,}",
+                f"{each.cycles / (self.cycles or 1):.1%}",
+                f"{each.multiply_adds:,}",
+                f"{each.utilisation:.1%}",
+            )
+            for each in self.layers
+        ]
+        lines = _table([("layer", "cycles", "share", "multiply-adds", "utilisation"), *rows])
+        hosted = [_listed(each.host) for each in self.layers]
+        notes = ["on the host" * any(hosted), *hosted]
+        pairs = zip(lines.split("\n"), notes, strict=True)
+        return "\n".join(f"{line}  {note}".rstrip() for line, note in pairs)
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) <= _MOST_LISTED:
+        return ", ".join(names)
+    return f"{', '.join(names[: _MOST_LISTED // 2])} and {len(names) - _MOST_LISTED // 2} more"
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

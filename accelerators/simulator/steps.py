@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from accelerators.simulator.declarations import Declaration, Named
 from accelerators.simulator.transfers import Route
 from accelerators.simulator.windows import Indices, Place
 from accelerators.stream.errors import StreamError
-from accelerators.stream.model import Host, Loop, Stream
+from accelerators.stream.model import Host, Layer, Loop, Stream
 from lift.ir.errors import Span
 from lift.ir.scalars import Values
 from lift.ir.terms import Function
@@ -78,6 +78,13 @@ class HostWork(Step):
 
 
 @dataclass(frozen=True, eq=False)
+class Boundary(Step):
+    """The start of a layer, which takes no time."""
+
+    layer: Layer
+
+
+@dataclass(frozen=True, eq=False)
 class Repeat(Step):
     loop: Loop
     rounds: range
@@ -100,6 +107,12 @@ class Plan:
     result: Any
     """Declarations, nested in tuples."""
     host: Sequence[Host]
+
+
+def steps_in(steps: Sequence[Step]) -> Iterator[Step]:
+    """With those in loops, once each."""
+    for step in steps:
+        yield from steps_in(step.body) if isinstance(step, Repeat) else [step]
 
 
 Handlers = Mapping[type[Step], Callable[[Any, Indices], None]]

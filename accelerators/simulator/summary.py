@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 
 from accelerators.description.meanings import meaning_at
 from accelerators.description.model import Accelerator, Format, Operation
@@ -12,8 +13,8 @@ from accelerators.simulator.activity import Activity
 from accelerators.simulator.declarations import bytes_of
 from accelerators.simulator.instructions import form_of
 from accelerators.simulator.nests import multiply_adds
-from accelerators.simulator.report import Report, Roofline, Traffic
-from accelerators.simulator.steps import Apply, Form, Plan
+from accelerators.simulator.report import LayerCost, Report, Roofline, Traffic
+from accelerators.simulator.steps import Apply, Boundary, Form, HostWork, Plan, Step, steps_in
 from accelerators.simulator.windows import Place
 
 _PORT_ALLOWANCE = 0.9
@@ -27,15 +28,13 @@ def summarise(
         return tuple((host.name, host.reason) for host in plan.host if host.kind == kind)
 
     roofline = _roofline(accelerator, call, plan.stream.useful)
-    room = roofline.peak_multiply_adds * call.cycles
     return Report(
         target=accelerator.name,
         megahertz=accelerator.megahertz,
         cycles=call.cycles,
         setup_cycles=setup.cycles,
         instructions=call.runs.total(),
-        # Only engines of two kinds that multiply side by side can pass the peak of the better.
-        utilisation=min(1.0, roofline.multiply_adds / room) if room else 0.0,
+        utilisation=_utilisation(roofline.multiply_adds, roofline.peak_multiply_adds, call.cycles),
         engines=dict(accelerator.engines),
         busy={name: engine.busy for name, engine in call.engines.items()},
         traffic=_traffic(accelerator, call),
@@ -44,8 +43,32 @@ def summarise(
         host=work("host"),
         conversions=work("convert"),
         roofline=roofline,
+        layers=tuple(_layers(plan.call.steps, call, roofline.peak_multiply_adds)),
         events=None if call.events is None else tuple(call.events),
     )
+
+
+def _utilisation(multiply_adds: int, peak: float, cycles: int) -> float:
+    """Engines of two kinds side by side can pass the peak, as can a layer that another hides."""
+    return min(1.0, multiply_adds / (peak * max(cycles, 1))) if peak else 0.0
+
+
+def _layers(steps: Sequence[Step], call: Activity, peak: float) -> Iterator[LayerCost]:
+    """Lines with one name make one layer. What precedes the first line counts towards it."""
+    marks = [(k, step.layer) for k, step in enumerate(steps) if isinstance(step, Boundary)]
+    places = pairwise([0, *(k for k, _ in marks[1:]), len(steps)])
+    times = pairwise([0, *call.starts[1:], call.cycles])
+    cycles, useful, host = Counter[str](), Counter[str](), defaultdict[str, list[str]](list)
+    for (_, layer), (first, last), (start, end) in zip(marks, places, times, strict=False):
+        own = list(steps_in(steps[first:last]))
+        issued = sum(call.runs[s] * _multiply_adds(s.form) for s in own if isinstance(s, Apply))
+        cycles[layer.name] += end - start
+        useful[layer.name] += issued if layer.useful is None else min(layer.useful, issued)
+        hosted = (step.statement for step in own if isinstance(step, HostWork))
+        host[layer.name] += [each.name for each in hosted if each.kind == "host"]
+    for name, count in cycles.items():
+        share = _utilisation(useful[name], peak, count)
+        yield LayerCost(name, count, useful[name], share, tuple(dict.fromkeys(host[name])))
 
 
 def _traffic(accelerator: Accelerator, call: Activity) -> dict[str, Traffic]:

@@ -15,6 +15,7 @@ from accelerators.simulator.memories import Live, Memories
 from accelerators.simulator.regions import Region, Strided, covers
 from accelerators.simulator.steps import (
     Apply,
+    Boundary,
     Claim,
     Copy,
     Handlers,
@@ -47,6 +48,7 @@ class Timer:
             Copy: self._copy,
             Apply: self._apply,
             Mark: self._mark,
+            Boundary: lambda step, _: self.activity.starts.append(self.activity.cycles),
             HostWork: self._host_work,
         }
         walk(phase.steps, handlers)

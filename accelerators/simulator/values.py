@@ -18,6 +18,7 @@ from accelerators.simulator.ranges import check_conversion, check_results
 from accelerators.simulator.regions import Strided
 from accelerators.simulator.steps import (
     Apply,
+    Boundary,
     Claim,
     Copy,
     Form,
@@ -62,6 +63,7 @@ class Contents:
             Copy: self._copy,
             Apply: self._apply,
             Mark: lambda step, indices: None,
+            Boundary: lambda step, indices: None,
             HostWork: self._host_work,
         }
         with np.errstate(all="ignore"), one_blas_thread():

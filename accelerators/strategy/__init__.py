@@ -10,6 +10,7 @@ from accelerators.strategy.schedule import schedule_stages
 from accelerators.strategy.stages import form_stages
 from lift.ir.errors import ProgramError
 from lift.rewrites.derivation import Derivation
+from lift.rewrites.scheduling.constants import fold_constants
 from lift.rewrites.strategy import Strategy
 from lift.rewrites.units import find_units
 
@@ -33,7 +34,8 @@ def default(accelerator: Accelerator) -> Strategy:
     def run(derivation: Derivation) -> Derivation:
         if is_lowered(derivation):
             return derivation
-        derivation, stages = divide(form_stages(find_units(derivation)), hardware)
+        derivation = fold_constants(form_stages(find_units(derivation)))
+        derivation, stages = divide(derivation, hardware)
         return schedule_stages(derivation, stages, hardware)
 
     return Strategy(run)

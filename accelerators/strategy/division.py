@@ -12,7 +12,7 @@ from accelerators.analysis.hardware import Hardware
 from accelerators.analysis.kernels import Kernel
 from accelerators.analysis.units import ProductUnit
 from accelerators.analysis.views import UnmappableError, is_view
-from accelerators.lowering.host import obstacle, preparation
+from accelerators.lowering.host import is_folded, obstacle, preparation
 from accelerators.lowering.program import fixed_values
 from accelerators.rules import identities
 from accelerators.rules.formats import conversion_of
@@ -40,7 +40,7 @@ def _improvements(
 ) -> Iterator[Derivation | None]:
     """Rewrites that bring a stage nearer to the units, in the order in which to try them."""
     term = derivation.stage(stage)
-    if preparation(term, term.free):
+    if preparation(term, term.free) or is_folded(term, fixed_values(derivation)):
         return
     yield attempted(derivation, "store-lookups", stage)
     yield attempted(derivation, "store-products", stage)
@@ -173,7 +173,9 @@ def _with_fused_conversions(derivation: Derivation, hardware: Hardware) -> Deriv
 def _accelerated(derivation: Derivation, hardware: Hardware) -> list[str]:
     """A conversion is the host's, unless it lies between two stages of the accelerator."""
     bindings, result = unlet(derivation.function.body)
-    able = {var: x for var, x in bindings if not obstacle(x, hardware, derivation.exact)}
+    fixed = fixed_values(derivation)
+    wanted = ((var, value) for var, value in bindings if not is_folded(value, fixed))
+    able = {var: x for var, x in wanted if not obstacle(x, hardware, derivation.exact)}
     sure = {var for var, value in able.items() if not preparation(value, ())}
     for var, value in able.items():
         readers = [own for own, other in bindings if var in other.free]

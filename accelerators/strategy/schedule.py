@@ -25,6 +25,7 @@ from accelerators.strategy.applying import footprint, with_instructions, with_me
 from accelerators.strategy.homes import choose_homes
 from accelerators.strategy.search import FACETS, Plan, Setting, plans
 from accelerators.strategy.steps import applied, attempted
+from lift.ir.activity import doing
 from lift.ir.errors import DeviceError, ProgramError, RewriteError
 from lift.ir.patterns import STORES
 from lift.ir.primitives import INDEX, is_call
@@ -89,7 +90,8 @@ class _Scheduler:
         self._plans: dict[object, Plan] = {}
 
     def run(self) -> Derivation:
-        for var, value in self._bindings:
+        for k, (var, value) in enumerate(self._bindings, 1):
+            doing(f"scheduling stage {k} of {len(self._bindings)}")
             asked = home_of(value, self._hardware)
             try:
                 if asked in self._hardware.chips:

@@ -27,7 +27,7 @@ from lift.ir.patterns import FOLD, GENERATE, MAP, REDUCE, STORES
 from lift.ir.primitives import FIELD, IF, INDEX, TUPLE, is_call
 from lift.ir.scalars import ADD, MAX, MIN
 from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, fingerprint, unlet, walk
-from lift.ir.types import Array, byte_size, has_array
+from lift.ir.types import Array, byte_size, has_array, shape_of
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.folds import is_elementwise_fold
 from lift.rewrites.scheduling.fusion import bindings_in
@@ -98,7 +98,16 @@ def _to_fuse(program: Term, apart: set[str]) -> list[str]:
     added: dict[Var, int] = {}
     """For each array that is to be fused, the weight that it brings to a read."""
     views: set[Var] = set()
+    summed: set[Var] = set()
+    """The images that take a sum, whether their own or one that is fused into them."""
     for var, value, trips, _ in bindings_in(program):
+        # Convolutions have windows and blocks of their own, so no stage takes on a second.
+        sources = [each for each in added if each in summed and each in value.free]
+        has_sum = any(map(is_sum, walk(value)))
+        for each in sources if has_sum else sources[:-1]:
+            del added[each]
+        if (has_sum or sources) and len(shape_of(var.type)[0]) > 2:
+            summed.add(var)
         if not is_call(value, GENERATE) or not all(use.indices for use in uses[var]):
             continue
         # An index is copied into each `/` and `%` that takes it, so weights multiply.
@@ -132,7 +141,9 @@ def _is_read_once(array: Term, uses: list[Read], trips: float) -> bool:
         lengths.append(int(type.length))
         type = type.element
     between = [loop for loop in use.loops if use.array in loop.free]
-    is_plain = all(is_call(loop, GENERATE) or is_sum(loop) for loop in between)
+    # An image's Relu belongs with the products before it, not in the sum that pools it.
+    is_rectified = len(lengths) > 2 and is_call(Nest.of(array, [GENERATE]).body, MAX)
+    is_plain = all(is_call(x, GENERATE) or (is_sum(x) and not is_rectified) for x in between)
     return is_plain and use.trips <= trips * math.prod(lengths)
 
 

@@ -19,6 +19,7 @@ from accelerators.stream.model import (
     Compute,
     Host,
     Input,
+    Layer,
     Number,
     Signal,
     Slice,
@@ -39,9 +40,10 @@ Node = Any
 _DESCRIBED = {
     "NAME": "a name",
     "MACHINE": "a name",
+    "LAYER": "`layer`",
     "INTEGER": "a whole number",
     "NUMBER": "a number",
-    "STRING": "a reason in double quotes",
+    "STRING": "text in double quotes",
     "RELATION": "a comparison",
     "ADDITIVE": "an operator",
     "MULTIPLICATIVE": "an operator",
@@ -115,6 +117,9 @@ class Context:
                 names = tuple(map(unquoted, inputs.children))
                 reason = self._string(reason)
                 return Host(unquoted(name), first.value, reason, names, "", span=self.span)
+            case "layer", [name, useful]:
+                count = None if useful is None else int(useful)
+                return Layer(self._string(name), count, span=self.span)
             case "transfer", _:
                 return self._transfer(unquoted(first), *rest)
             case "compute", [result, *operands]:

@@ -112,7 +112,16 @@ class Comment(Line):
     text: str
 
 
-Statement = Buffer | Transfer | Compute | Signal | Host | Loop | Comment
+@dataclass(frozen=True)
+class Layer(Line):
+    """What follows in a call, up to the next such line, is reported under this name."""
+
+    name: str
+    useful: int | None = None
+    """How many of the multiply-adds up to there aren't padding."""
+
+
+Statement = Buffer | Transfer | Compute | Signal | Host | Loop | Comment | Layer
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from lark import Token
 from accelerators.stream.errors import StreamError
 from accelerators.stream.lines import Context, Node, parse_line
 from accelerators.stream.model import Comment, Host, Input, Loop, Statement, Stream
-from accelerators.stream.spelling import MAGIC, VERSION, unquoted
+from accelerators.stream.spelling import FIRST_VERSION, LAYERS_VERSION, MAGIC, unquoted
 from lift.ir.errors import Source, Span
 from lift.ir.sizes import Symbol
 
@@ -23,8 +23,7 @@ def read_stream(text: str, name: str = "<stream>") -> Stream:
     source = Source(name, re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
     spans = [Span(source, *line.span()) for line in _FILLED_LINE.finditer(source.text)]
     first, *rest = spans or [Span(source, 0, 0)]
-    _check_version(first)
-    reader = _Reader()
+    reader = _Reader(_version(first))
     for span in rest:
         try:
             reader.read(span)
@@ -33,13 +32,15 @@ def read_stream(text: str, name: str = "<stream>") -> Stream:
     return reader.finish(spans[-1])
 
 
-def _check_version(first: Span) -> None:
+def _version(first: Span) -> int:
     match first.text.split("//")[0].split():
         case [word, version] if word == MAGIC:
-            if version != str(VERSION):
-                raise StreamError(f"this Lift reads version {VERSION}, not {version}", first)
+            if version not in map(str, (FIRST_VERSION, LAYERS_VERSION)):
+                known = f"{FIRST_VERSION} and {LAYERS_VERSION}"
+                raise StreamError(f"this Lift reads versions {known}, not {version}", first)
+            return int(version)
         case _:
-            hint = f"A stream starts with `{MAGIC} {VERSION}`."
+            hint = f"A stream starts with `{MAGIC} {FIRST_VERSION}`."
             raise StreamError("this is not an instruction stream", first, hint)
 
 
@@ -54,7 +55,8 @@ class _Block:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, version: int) -> None:
+        self._version = version
         self._blocks = [_Block(None, {})]
         self._parts: dict[str, Any] = {}
         """What the lines that may come only once have said."""
@@ -126,6 +128,11 @@ class _Reader:
             case "return", [result]:
                 self._check_closed()
                 self._parts[word] = _result(result), span
+            case "layer", _ if self._version < LAYERS_VERSION:
+                hint = f"Start the stream with `{MAGIC} {LAYERS_VERSION}`."
+                raise StreamError(f"version {self._version} has no `layer` lines", span, hint)
+            case "layer", _ if len(self._blocks) > 1:
+                raise StreamError("a layer can't start in a loop, or in the setup", span)
             case _:
                 self._add(context.statement(tree))
                 self._host_lines = [] if word == "host" else None

@@ -8,7 +8,8 @@ from collections.abc import Collection
 
 from accelerators.stream.model import Number
 
-MAGIC, VERSION = "lift-stream", 1
+MAGIC = "lift-stream"
+FIRST_VERSION, LAYERS_VERSION = 1, 2
 
 LINE_WORDS = {
     *("target", "useful", "exact", "input", "setup", "return"),

@@ -13,6 +13,7 @@ from accelerators.stream.model import (
     Comment,
     Compute,
     Host,
+    Layer,
     Loop,
     Number,
     Signal,
@@ -24,11 +25,12 @@ from accelerators.stream.model import (
     statements_in,
 )
 from accelerators.stream.spelling import (
+    FIRST_VERSION,
     INDEX_WORDS,
+    LAYERS_VERSION,
     LINE_WORDS,
     MAGIC,
     NUMBER_WORDS,
-    VERSION,
     quoted,
 )
 from lift.ir.prover import Comparison, Condition, Junction
@@ -39,7 +41,10 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 def write_stream(stream: Stream) -> str:
-    lines = [f"{MAGIC} {VERSION}", f"target {stream.target}"]
+    # The oldest version that can say it, so that an earlier Lift reads all that it can.
+    has_layers = any(isinstance(statement, Layer) for statement in stream.body)
+    version = LAYERS_VERSION if has_layers else FIRST_VERSION
+    lines = [f"{MAGIC} {version}", f"target {stream.target}"]
     if stream.useful is not None:
         lines.append(f"useful {stream.useful}")
     if stream.exact:
@@ -79,6 +84,9 @@ def _block(statements: Sequence[Statement], shapes: Shapes) -> Iterator[str]:
                 yield from (f"  | {line}".rstrip() for line in source.rstrip().split("\n"))
             case Loop():
                 yield from _loop(statement, shapes)
+            case Layer(name, useful):
+                count = "" if useful is None else f" useful {useful}"
+                yield f"layer {json.dumps(name, ensure_ascii=False)}{count}"
             case Comment(text):
                 yield from (f"// {line}".rstrip() for line in text.split("\n"))
 

@@ -207,6 +207,8 @@ class Function:
     requirements: tuple[Requirement, ...] = ()
     untyped: frozenset[Var] = frozenset()
     """The inputs whose types are inferred, and are left out when the program is printed."""
+    written: frozenset[str] = frozenset()
+    """The names of the def's outermost `let`s, unlike those that inlining other defs adds."""
 
     def __str__(self) -> str:
         from lift.ir.printer import show_function

@@ -155,4 +155,6 @@ def _finish(
     elaborator.site = definition.tree.body.span
     whole = elaborator.settled(elaborator.data(result), params)
     requirements = tuple(elaborator.requirements.values())
-    return Function(definition.name, whole.params, whole.body, requirements)
+    bindings = definition.body.run()[0] if isinstance(definition.body, tree.LetIn) else []
+    written = frozenset(joined(names_of(pattern)) for pattern, _ in bindings)
+    return Function(definition.name, whole.params, whole.body, requirements, written=written)

@@ -135,7 +135,7 @@ def test_indices_and_conditions_keep_their_values():
     ("old", "new", "line", "message"),
     [
         (SAMPLE, "", 1, "not an instruction stream"),
-        ("lift-stream 1", "lift-stream 2", 1, "reads version 1, not 2"),
+        ("lift-stream 1", "lift-stream 3", 1, "reads versions 1 and 2, not 3"),
         ("target toy-1\n", "", 24, "no `target` line"),
         ("useful 120", "target other", 3, "a `target` line already"),
         ("input W", "input A", 5, "an input called A already"),
