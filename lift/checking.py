@@ -17,6 +17,7 @@ from lift.ir.interpreter import Picks, interpret, pick
 from lift.ir.terms import Call, Function, Lam, Term
 from lift.ir.types import flatten, leaves, map_leaves, scalar_of
 from lift.rewrites.conversions import Conversion, largest_magnitude, relative_error
+from lift.rewrites.convolution.rounding import transform_leeway
 from lift.rewrites.scheduling.work import trip_count
 from lift.template import Instance
 
@@ -72,6 +73,11 @@ def verify(
             slack = [np.array(conversion.tolerance * largest_magnitude(e)) for e in expected]
         else:
             slack = _rounding_slack(reference, inputs, expected)
+        if leeway := 0 if exact else transform_leeway(function):
+            slack = [
+                np.maximum(s, leeway * largest_magnitude(e))
+                for s, e in zip(slack, expected, strict=True)
+            ]
         if allowance:
             slack = list(
                 map(np.maximum, slack, flatten(pick(allowance(), function.body.type, picks)))
@@ -79,6 +85,8 @@ def verify(
         actual = list(map(excused, actual, expected, slack))
     if found := mismatch(actual, expected, "the interpreter", picks):
         hint = "Suspect your own rules first. If rounding decides a comparison, try --exact."
+        if not exact and _has_more_nans(actual, expected) and transform_leeway(function):
+            hint = "Winograd and FFT spread a NaN or an infinity over its tile. Try --exact."
         raise LiftError(f"mismatch: {found}", hint=hint)
     counts = sum(array.size for array in expected), sum(map(np.size, flatten(result)))
     if conversion is None:
@@ -97,6 +105,10 @@ def is_sampled(function: Function) -> bool:
 
 def _agree(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
     return difference(actual, expected) <= tolerance(expected.dtype)
+
+
+def _has_more_nans(actual: Sequence[NDArray[Any]], expected: Sequence[NDArray[Any]]) -> bool:
+    return any((a != a).sum() > (e != e).sum() for a, e in zip(actual, expected, strict=True))
 
 
 def _work(term: Term) -> float:

@@ -25,6 +25,7 @@ from lift.ir.errors import LiftError
 from lift.ir.machine import Machine
 from lift.ir.types import assemble, flatten
 from lift.rewrites.conversions import Conversion
+from lift.rewrites.convolution.rounding import transform_leeway
 from lift.rewrites.layers import chief_by_stage
 from lift.rewrites.plans import replay, write_plan
 from lift.runtime.pocl_cache import save_builds
@@ -89,6 +90,7 @@ class Bench:
             self._cool = Cooler(around.passing_bytes, machine, fresh)
         self._conversion = conversion = Conversion.of(self._default.derivation)
         leeway = conversion.tolerance if conversion else 0
+        leeway = max(leeway, 0 if job.exact else transform_leeway(self._instance.function))
         self._reference = Reference(self._default.built.run, self._inputs, leeway)
         self._loaded: dict[str, Built] = {}
         save_builds()

@@ -32,7 +32,7 @@ _POISON = 0x7B
 
 class Reference:
     def __init__(self, run: Run, inputs: Sequence[Values], leeway: float = 0) -> None:
-        """`leeway` is what a conversion of formats allows, as a part of the largest magnitude."""
+        """`leeway` is what conversions and transforms allow, as a part of the largest magnitude."""
         self._run, self._inputs, self._leeway = run, inputs, leeway
         self.expected = [np.asarray(array) for array in run(inputs)]
 

@@ -16,6 +16,8 @@ _PURPOSES = {
     "store-narrow store-operands store-products store-sum",
     "fold constants": "fold-constants",
     "choose the layouts": "relayout",
+    "convolve by transforms": "winograd fft",
+    "compute a table at once": "spread-table",
     "separate a stencil": "separate",
     "compute in strips": "compute-at unclamp",
     "reuse the overlap": "slide-window",

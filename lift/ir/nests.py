@@ -8,9 +8,9 @@ from functools import lru_cache
 
 from lift.ir import patterns as p
 from lift.ir.errors import ProgramError
-from lift.ir.primitives import FIELD, INDEX, Primitive, is_call
+from lift.ir.primitives import ARRAY, FIELD, INDEX, TUPLE, Primitive, is_call
 from lift.ir.sizes import Size, size
-from lift.ir.terms import Call, Lam, Let, Term, Var, size_of, walk
+from lift.ir.terms import Call, Lam, Let, Term, Var, let, size_of, unlet, walk
 from lift.ir.types import Array, has_array
 
 LAYOUTS = (p.JOIN, p.SPLIT, p.TRANSPOSE, p.TAKE, p.REVERSE)
@@ -148,6 +148,12 @@ class Nest:
         return lay_out(self.layouts, wrap(self.loops, self.body))
 
 
+def as_scalars(body: Term) -> Term:
+    """A body that ends in an array literal, with tuples for it: each item can be a vector."""
+    bindings, value = unlet(body)
+    return let(bindings, TUPLE(*map(as_scalars, value.args))) if is_call(value, ARRAY) else body
+
+
 def vector_obstacle(body: Term) -> str | None:
     """Why the iterations of a loop can't run in step, as the lanes of vectors; None if they can."""
     if has_array(body.type):
@@ -208,7 +214,7 @@ def check_loops(term: Term, at_top: bool = True, copies: int = 1, in_group: bool
         return
     if is_call(term, p.GENERATE_VEC):
         loop, body = loop_of(term)
-        problem = vector_obstacle(body)
+        problem = vector_obstacle(as_scalars(body))
         if size_of(term.args[0]).constant not in VECTOR_WIDTHS:
             problem = f"its length is {term.args[0]}, not one of {VECTOR_WIDTHS}"
         if problem:

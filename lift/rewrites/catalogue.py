@@ -21,6 +21,7 @@ from lift.rewrites.rules import (  # noqa: F401 - they register
     hardware,
     loops,
     memory,
+    pairs,
     patterns,
     polynomials,
     separable,

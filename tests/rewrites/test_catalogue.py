@@ -20,6 +20,10 @@ HEAD = "def f(xs: [12]Int, ys: [12]Int, v: [4]Int, A: [3][4]Int, B: [5][4]Int, f
 PRODUCT = "Generate(3, i => Generate(5, j => Fold(4, 0, (a, k) => a + A[i][k] * B[j][k])))"
 SUM = "Fold(12, 5, (a, k) => a + xs[k])"
 LOOP = "Generate(12, i => xs[i] + i)"
+CONVOLUTION = (
+    "let G = B >> Map2D(Float32) in Generate(3, y => Generate(2, x => "
+    "Fold(9, 0, (s, k) => s + G[y + k / 3][x + k % 3] * Float32(xs[k]))))"
+)
 
 Case = tuple[str, dict[str, Any], str, str]
 
@@ -130,6 +134,13 @@ CASES: list[Case] = [
      "Fold(3, 5, (acc, i) => Fold(4, acc, (b, k) => b + A[i][k]))"),
     ("interchange-folds", {}, "Fold(3, 5, (a, i) => Fold(4, a, (b, k) => b + A[i][k]))",
      "Fold(4, 5, (acc, k) => acc + Fold(3, 0, (acc2, i) => acc2 + A[i][k]))"),
+    ("pair-products", {"fold": "k"},
+     "let a = v >> Map(Int8) in Generate(2, i => Fold(4, i, (s, k) => s + Int(a[k]) * Int(a[k])))",
+     "let a = v >> Map(Int8) in let a_pairs = Generate(2, a_i => "
+     "BitOr(BitAnd(Int(a[2 * a_i]), 65535), Int(a[2 * a_i + 1]) * 65536)) in "
+     "let a_pairs2 = Generate(2, a_i2 => "
+     "BitOr(BitAnd(Int(a[2 * a_i2]), 65535), Int(a[2 * a_i2 + 1]) * 65536)) in "
+     "Generate(2, i => Fold(2, i, (acc, k) => acc + PairDot(a_pairs[k], a_pairs2[k])))"),
     ("relayout", {"arrays": "t", "dimension": 0},
      "let t = Generate(3, i => Generate(4, j => A[i][j] + i)) in Generate(3, p => t[p][p + 1])",
      "let t = Generate(4, j => Generate(3, i => A[i][j] + i)) in Generate(3, p => t[p + 1][p])"),
@@ -237,6 +248,14 @@ CASES: list[Case] = [
     ("map-group", {}, LOOP, "GenerateGroup(12, i => xs[i] + i)"),
     ("map-local", {}, "GenerateGroup(3, i => Generate(4, j => A[i][j] + j))",
      "GenerateGroup(3, i => GenerateLocal(4, j => A[i][j] + j))"),
+    ("im2col", {}, "Generate(9, x => Fold(4, 0, (s, a) => s + xs[x + a] * v[a]))",
+     "let result_columns = Generate(9, position => Generate(4, tap => xs[position + tap])) "
+     ">> toDram in "
+     "let result = Generate(9, x => Fold(4, 0, (s, a) => s + result_columns[x][a] * v[a])) "
+     "in result"),
+    ("spread-table", {},
+     "Generate(2, i => let s = Dot(v, v) in let t = [s + 1, 2 * s] in t[1 - i])",
+     "let s = Dot(v, v) in [2 * s, s + 1]"),
     ("vectorise", {}, "Generate(4, i => v[i] + i)", "GenerateVec(4, i => v[i] + i)"),
     ("unroll", {}, LOOP, "GenerateUnroll(12, i => xs[i] + i)"),
     ("unroll", {}, SUM, "FoldUnroll(12, 5, (a, k) => a + xs[k])"),
@@ -251,6 +270,8 @@ INEXACT: list[Case] = [
         "let rows =",
     ),
     ("polynomials", {}, "GenerateVec(4, i => Exp(fs[i]))", "FromBits("),
+    ("winograd", {"tile": 2}, CONVOLUTION, "let result_tiles ="),
+    ("fft", {"tile": 4}, CONVOLUTION, "let result_tiles_rows ="),
 ]
 """Their outcomes are too long to spell out, so each case has a part of its own."""
 
@@ -321,6 +342,7 @@ REFUSALS: list[Case] = [
     ("relayout", {"arrays": "t", "dimension": 0},
      "let t = Generate(3, i => Generate(4, j => A[i][j] + i)) in t[1]", "read by whole rows"),
     ("fold-constants", {"arrays": "xs"}, LOOP.replace("xs[i] + i", "xs[i] + ys[i]"), "no arithmetic"),
+    ("pair-products", {"fold": "k"}, PRODUCT, "two narrow arrays"),
     ("pack", {"array": "ys"}, LOOP, "no read of ys"),
     ("pack", {"array": "xs"}, "Generate(12, i => xs[ys[i] % 12])", "no read of xs"),
     ("pack", {"array": "xs"}, "Generate(13, i => if i < 12 then xs[i] else 0)", "no read of xs"),

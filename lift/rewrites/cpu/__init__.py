@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from lift.ir.errors import LiftError
 from lift.ir.nests import is_lowered
+from lift.rewrites.convolution.choosing import choose_algorithms
 from lift.rewrites.cpu.layouts import choose_innermost
 from lift.rewrites.cpu.maths import inline_maths
+from lift.rewrites.cpu.pairs import pair_products
 from lift.rewrites.cpu.pipelines import plan_pipelines
 from lift.rewrites.cpu.reductions import chunk_reductions
 from lift.rewrites.cpu.schedule import OPTIONAL_RULES, schedule_stages
@@ -15,7 +17,7 @@ from lift.rewrites.derivation import Derivation
 from lift.rewrites.scheduling.constants import fold_constants
 from lift.rewrites.scheduling.fusion import arrange_stages
 from lift.rewrites.scheduling.layouts import choose_layouts
-from lift.rewrites.strategy import Strategy, apply
+from lift.rewrites.strategy import Strategy, apply, none
 
 
 def default(without: Iterable[str] = ()) -> Strategy:
@@ -32,6 +34,8 @@ def default(without: Iterable[str] = ()) -> Strategy:
         apply("index-form")
         >> arrange_stages()
         >> fold_constants
+        >> (none if omitted else choose_algorithms)
+        >> pair_products
         >> chunk_reductions(omitted)
         >> choose_layouts
         >> choose_innermost

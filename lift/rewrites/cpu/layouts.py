@@ -45,7 +45,7 @@ class _Stage:
         self._lanes = max(self._costs.widths, default=1) if self._costs.can_vectorise else 1
         self.labels = [k for k, loop in enumerate(nest.loops[:-1]) if loop.extent > 1]
         if picking_loops(nest):
-            self.labels = []
+            self._lanes, self.labels = max(self._costs.widths, default=1), []
         self.labels.append(len(nest.loops) - 1)
         self.reads = [read for read in self._costs.reads if read.array not in cursor.constants]
 
@@ -106,10 +106,12 @@ def _choose(derivation: Derivation) -> Derivation:
     cursor, (bindings, result) = Cursor(derivation, frozenset()), unlet(derivation.function.body)
     nests = {var: _plain_nest(value) for var, value in bindings if var not in cursor.constants}
     products = (nest for nest in nests.values() if nest and len(nest.loops) >= _LEAST_LOOPS)
-    if len(nests) < 2 or not any(map(is_product, products)):
+    blocked = {var: nest for var, value in bindings if (nest := _table_in_blocks(value))}
+    if len(nests) < 2 or not (blocked or any(map(is_product, products))):
         return derivation
+    nests |= blocked
     stages = {var: _Stage(nest, cursor) for var, nest in nests.items() if nest}
-    fixed = set(result.free)
+    fixed = {*result.free, *blocked}
     for var, value in bindings:
         whole = (r for r in reads(value) if var not in stages or has_array(r.term.type))
         fixed.update(read.array for read in whole)
@@ -135,6 +137,13 @@ def _plain_nest(stage: Term) -> Nest | None:
     nest = Nest.of(stage, [GENERATE])
     is_plain = nest.loops and not nest.layouts and not has_array(nest.body.type)
     return nest if is_plain and all(loop.extent for loop in nest.loops) else None
+
+
+def _table_in_blocks(stage: Term) -> Nest | None:
+    """Where each block of a stage first transforms its input, that nest speaks for the stage."""
+    bindings, _ = unlet(Nest.of(stage, [GENERATE]).body)
+    nest = _plain_nest(bindings[0][1]) if bindings else None
+    return nest if nest and picking_loops(nest) else None
 
 
 def _tables(stages: dict[Var, _Stage], fixed: set[Symbol]) -> Iterator[Table]:

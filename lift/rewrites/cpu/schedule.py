@@ -18,7 +18,7 @@ from lift.rewrites.cpu.elementwise import tile_elements
 from lift.rewrites.cpu.jamming import jam_rows
 from lift.rewrites.cpu.moves import TASKS_PER_CORE, parallelise, settle_folds
 from lift.rewrites.cpu.ranges import collapse, order_folds
-from lift.rewrites.cpu.tables import vectorise_items
+from lift.rewrites.cpu.tables import tile_table
 from lift.rewrites.cpu.tiles import Costs
 from lift.rewrites.cpu.tiling import tile_folds
 from lift.rewrites.decisions import around
@@ -26,7 +26,6 @@ from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.scheduling.cursor import Cursor, label
 from lift.rewrites.scheduling.parts import Part
 from lift.rewrites.scheduling.stages import each_stage
-from lift.rewrites.scheduling.tables import spread_table
 from lift.rewrites.scheduling.work import (
     SHORT_FOLD,
     arithmetic,
@@ -74,8 +73,7 @@ def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:
     is_jammed = bool(others) and last.kind is GENERATE_UNROLL
     plain = others if is_jammed else nest.loops
     is_plain = all(loop.kind is GENERATE and loop.extent > 0 for loop in plain)
-    is_open = is_plain and not is_jammed
-    if is_open and (spread_table(cursor, nest) or vectorise_items(cursor, nest, at_top)):
+    if is_plain and not is_jammed and tile_table(cursor, nest, at_top):
         return
     makes_arrays = any(has_array(node.type) and not is_read(node) for node in walk(nest.body))
     if is_plain and not makes_arrays and not has_array(nest.body.type):

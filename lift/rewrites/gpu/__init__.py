@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lift.ir.errors import LiftError
 from lift.ir.nests import is_lowered
+from lift.rewrites.convolution.choosing import choose_algorithms
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.gpu.schedule import schedule_stage
 from lift.rewrites.scheduling.constants import fold_constants
@@ -23,6 +24,7 @@ def default() -> Strategy:
         >> arrange_stages(recomputes=True)
         >> fold_constants
         >> choose_layouts
+        >> choose_algorithms
         >> each_stage(schedule_stage)
     )
 

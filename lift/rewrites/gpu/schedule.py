@@ -16,6 +16,7 @@ from lift.rewrites.gpu.rows import map_rows
 from lift.rewrites.gpu.sequential import settle_loops
 from lift.rewrites.gpu.sharing import LOOPS, is_fixed, operations
 from lift.rewrites.scheduling.cursor import Cursor
+from lift.rewrites.scheduling.tables import spread_table
 
 _IN_GROUPS = (p.TO_LOCAL, p.TO_LOCAL_PADDED, p.TO_PRIVATE)
 
@@ -49,6 +50,8 @@ def _advance(cursor: Cursor, loop: Call, repeats: bool) -> bool:
         return map_reduction(cursor, loop)
     if not is_fixed(Nest.of(loop)):
         return False
+    if spread_table(cursor, Nest.of(loop)):
+        return True
     if not any(step(cursor, loop) for step in (expand_rows, map_product, map_rows)):
         map_elements(cursor, loop)
     return True

@@ -1,0 +1,112 @@
+"""Loops that a `Join` has merged, taken apart again; and several loops counted as one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from lift.ir.primitives import index_variable
+from lift.ir.sizes import OPERATORS, Atom, Operation, Size, size
+from lift.ir.terms import Idx, Term, Var, transform, walk
+
+
+@dataclass(frozen=True)
+class Digit:
+    index: Var
+    origin: Size
+    """Its value, in the program's own loops."""
+
+    @property
+    def extent(self) -> Size:
+        assert self.index.extent is not None
+        return self.index.extent
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Digits, the most significant first, as one index. With none, its only value is 0."""
+
+    digits: tuple[Digit, ...]
+
+    @property
+    def extent(self) -> Size:
+        return reduce(Size.__mul__, (digit.extent for digit in self.digits), size(1))
+
+    @property
+    def origin(self) -> Size:
+        return reduce(lambda high, low: high * low.extent + low.origin, self.digits, size(0))
+
+    def at(self, position: Size) -> dict[Var, Term]:
+        """Each digit's value at a position along the axis."""
+        values: dict[Var, Term] = {}
+        for digit in reversed(self.digits):
+            is_first = digit is self.digits[0]
+            values[digit.index] = Idx(position if is_first else position % digit.extent)
+            position //= digit.extent
+        return values
+
+
+def sizes_in(term: Term) -> Iterator[Size]:
+    """Each index in a term, and each operand of its divisions, minima and so on."""
+    for node in walk(term):
+        if isinstance(node, Idx):
+            yield node.size
+            yield from (side for op in node.size.operations() for side in (op.left, op.right))
+
+
+def digits_of(indices: Sequence[Var], term: Term) -> tuple[list[Digit], Term]:
+    """The digits that a term takes of some indices, and the term over those."""
+    done, pending = [], [Digit(index, size(index)) for index in reversed(indices)]
+    while pending:
+        digit = pending.pop()
+        if (radix := _radix(digit, term)) is None:
+            done.append(digit)
+            continue
+        name = digit.index.name
+        high = Digit(index_variable(name, _quotient(digit.extent, radix)), digit.origin // radix)
+        low = Digit(index_variable(name, radix), digit.origin % radix)
+        term = transform(term, _splitter(digit, high, low))
+        pending += [low, high]
+    return done, term
+
+
+def _radix(digit: Digit, term: Term) -> Size | None:
+    atoms = (atom for each in sizes_in(term) for atom in each.atoms())
+    radices = [
+        atom.right
+        for atom in atoms
+        if isinstance(atom, Operation) and atom.operator in "/%" and atom.left == size(digit.index)
+        if atom.right != digit.extent and (atom.right.constant is None or int(atom.right) > 1)
+        if _quotient(digit.extent, atom.right) * atom.right == digit.extent
+    ]
+    return min(radices, key=lambda radix: radix.constant or 0, default=None)
+
+
+def _quotient(whole: Size, part: Size) -> Size:
+    """Exact if `part` is a product of symbols and a number that all divide `whole`."""
+    if len(part.terms) != 1:
+        return size(0)
+    ((atoms, factor),), quotient = part.terms, size(0)
+    for monomial, k in whole.terms:
+        rest = (Counter(monomial) - Counter(atoms)).elements()
+        quotient += reduce(Size.__mul__, map(size, rest), size(k // factor))
+    return quotient
+
+
+def _splitter(old: Digit, high: Digit, low: Digit) -> Callable[[Term], Term | None]:
+    """Index arithmetic simplifies no division by an open size, so those are replaced whole."""
+    whole = size(old.index)
+    digits: dict[Atom, Size] = {
+        old.index: size(high.index) * low.extent + size(low.index),
+        Operation("/", whole, low.extent): size(high.index),
+        Operation("%", whole, low.extent): size(low.index),
+    }
+
+    def change(atom: Atom) -> Size:
+        if atom in digits or not isinstance(atom, Operation):
+            return digits.get(atom, size(atom))
+        return OPERATORS[atom.operator](atom.left.map_atoms(change), atom.right.map_atoms(change))
+
+    return lambda node: Idx(node.size.map_atoms(change)) if isinstance(node, Idx) else None
