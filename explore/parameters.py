@@ -23,6 +23,7 @@ from lift.ir.types import Array
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.rule import PYTHON_RULES, REQUIRED, Rule
 from lift.rewrites.rules.copies import operands
+from lift.rewrites.rules.pairs import pairable
 from lift.rewrites.runs import steps_of
 from lift.rewrites.scheduling.cursor import constant_stages
 from lift.rewrites.scheduling.work import widest_bytes
@@ -223,6 +224,12 @@ def _fold_constants(place: _Place) -> Iterator[Parameters]:
     return _each("arrays", [bound] if bound else [[var.name] for var in arrays])
 
 
+def _pair_products(place: _Place) -> Iterator[Parameters]:
+    arrays = operands(place.term)
+    loops = (loop for node in walk(place.term) for loop in pairable(node, arrays))
+    return _each("fold", dict.fromkeys(loop.name for loop in loops))
+
+
 def _inline_let(place: _Place) -> Iterator[Parameters]:
     return _each("name", dict.fromkeys(var.name for var, _ in unlet(place.term)[0]))
 
@@ -238,6 +245,7 @@ _BUILT_IN: dict[str, Callable[[_Place], Iterable[Parameters]]] = {
     "merge": _merge,
     "relayout": _relayout,
     "fold-constants": _fold_constants,
+    "pair-products": _pair_products,
     "inline-let": _inline_let,
     **dict.fromkeys(("partial-fold", "fold-chunks", "scan-chunks", "private-bins"), _chunks),
     **dict.fromkeys(("split-accumulator", "fold-lanes"), _ways),

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from lift.codegen.dialects import Dialect, VectorType, mask_of
 from lift.ir.prover import RELATIONS
-from lift.ir.types import BOOL, SCALARS, Scalar
+from lift.ir.types import BOOL, FLOAT32, INT, SCALARS, Scalar
 
 _INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "BitAnd": "&", "BitOr": "|", "BitXor": "^"}
 _LIBRARY = (
@@ -38,7 +38,15 @@ _INTEGER = {
     "remainder": "return b == 0 ? 0 : a % b;",
     "ShiftLeft": "return (ulong)b < {bits} ? ({T})(({U})a << b) : 0;",
     "ShiftRight": "return (ulong)b < {bits} ? a >> b : 0;",
-    "PopCount": "return {popcount}((ulong)({unsigned})a);",
+    "PairDot": "return (int)((uint)((short)a * (short)b) + (uint)((a >> 16) * (b >> 16)));",
+    # PoCL 3.0 makes a call of its own function, and can't join those of a vector's lanes.
+    "PopCount": (
+        "#if defined(__x86_64__) && !defined(__CUDACC__)\n"
+        "return __builtin_popcountl(({unsigned})a);\n"
+        "#else\n"
+        "return {popcount}((ulong)({unsigned})a);\n"
+        "#endif"
+    ),
     "Pow": (
         "{U} result = b >= 0, base = a;\n"
         "for (; b > 0; b >>= 1, base *= base) result *= b & 1 ? base : 1;\n"
@@ -56,6 +64,15 @@ _FLOAT = {
         "{T} r = {fmod}(a, b);\n"
         "return r == 0 ? {copysign}(({T})0, b) : (r < 0) != (b < 0) ? r + b : r;"
     ),
+}
+# x86's pmaddwd, which compilers don't find for themselves. GCC has only a masked one for 16 lanes.
+_PAIR_DOTS = {
+    4: {"defined(__SSE2__)": "128(x.h, y.h)"},
+    8: {"defined(__AVX2__)": "256(x.h, y.h)"},
+    16: {
+        "defined(__AVX512BW__) && defined(__clang__)": "512(x.h, y.h)",
+        "defined(__AVX512BW__)": "512_mask(x.h, y.h, x.w, 0xffff)",
+    },
 }
 _REINTERPRET = "union {{ {T} from; {R} to; }} x = {{a}};\nreturn x.to;"
 _SATURATE = "return a != a ? 0 : a <= {least}.0f ? {low} : a >= {beyond}.0f ? {high} : ({R})a;"
@@ -267,6 +284,10 @@ class Operations:
             return self._saturate(operand, result, lanes)
         if name in ("Floor", "Ceil", "Round") and lanes > 1:
             return self._to_whole(name, result, lanes)
+        if name == "decode" and lanes > 1:
+            return self._decode(operand, lanes)
+        if name == "PairDot" and lanes > 2:
+            return self._pair_dot(result, lanes)
         if lanes > 1:
             return self._by_lane(name, types, result, lanes)
         return self._scalar_body(name, operand, result)
@@ -320,6 +341,39 @@ class Operations:
             f"{correction.get(name, '')}"
             f"return {choose('size < large', signed('x'), 'a')};"
         )
+
+    def _decode(self, narrow: Scalar, lanes: int) -> str:
+        """A subnormal is the least normal number with its fraction, less that number."""
+        dialect, facts = self.dialect, _NARROW[narrow.bits]
+        floats, bits = self.type(FLOAT32, lanes), self.type(INT, lanes)
+        beyond = "size << 13 | 0x7f800000" if narrow.bits == 16 else "size | 0x7fc00000"
+
+        def choose(test: str, yes: str, no: str) -> str:
+            return dialect.select(bits, bits, f"({test})", f"({yes})", f"({no})")
+
+        least = 2.0 ** (int(str(facts["rebias"])) - 126)
+        raised = dialect.reinterpret(floats, "normal + (1 << 23)")
+        small = dialect.reinterpret(bits, f"{raised} - {least.hex()}f")
+        return (
+            f"{bits} code = {self._convert('a', narrow, INT, lanes)};\n"
+            f"{bits} size = code & {{magnitude}};\n"
+            f"{bits} normal = (size << (23 - {{F}})) + ({{rebias}} << 23);\n"
+            f"{bits} x = {choose('size < (1 << {F})', small, 'normal')};\n"
+            f"x = {choose('size < {special}', 'x', beyond)};\n"
+            f"return {dialect.reinterpret(floats, 'x | ((code > {magnitude}) & ~0x7fffffff)')};"
+        ).format(**facts)
+
+    def _pair_dot(self, scalar: Scalar, lanes: int) -> str:
+        type, vector = self.type(scalar, lanes), f"__attribute__((vector_size({4 * lanes})))"
+        lines = [
+            f"typedef short halves {vector};",
+            f"typedef int words {vector};",
+            f"union {{ {type} whole; halves h; words w; }} x = {{a}}, y = {{b}};",
+        ]
+        for k, (test, call) in enumerate(_PAIR_DOTS[lanes].items()):
+            lines += [f"#{'el' * bool(k)}if {test}", f"x.w = __builtin_ia32_pmaddwd{call};"]
+        lines += ["#else", self._by_lane("PairDot", [scalar] * 2, scalar, lanes), "#endif"]
+        return "\n".join([*lines, "return x.whole;"])
 
     def _by_lane(self, name: str, types: Sequence[Scalar], result: Scalar, lanes: int) -> str:
         lane: Callable[[str, int], str] = self.dialect.lane

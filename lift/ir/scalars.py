@@ -71,6 +71,10 @@ def _pop_count(x: Values) -> Any:
     return np.bitwise_count(x.astype(f"u{x.dtype.itemsize}")).astype(x.dtype)
 
 
+def _pair_dot(a: Values, b: Values) -> Any:
+    return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
+
+
 def _erf(x: Values) -> Any:
     return np.vectorize(math.erf, otypes=[x.dtype])(x)
 
@@ -119,6 +123,12 @@ def _reinterpretation(name: str, source: Scalar, target: Scalar) -> None:
     BUILT_INS[name] = Primitive(name, ("value",), rule, meaning=meaning)
 
 
+def _pair_dot_type(t: Typing, *operands: Term) -> Type:
+    for operand in operands:
+        t.expect("PairDot needs two values of type Int", operand, INT)
+    return INT
+
+
 SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "remainder": "%"}
 
 ADD = _operation("Add", 2, NUMBER, np.add)
@@ -152,6 +162,9 @@ _operation("Cos", 1, FLOAT, np.cos)
 _operation("Tanh", 1, FLOAT, np.tanh)
 _operation("Erf", 1, FLOAT, _erf)
 _operation("Atan2", 2, FLOAT, np.arctan2)
+PAIR_DOT = BUILT_INS["PairDot"] = Primitive(
+    "PairDot", ("value",) * 2, _pair_dot_type, meaning=_pair_dot
+)
 _reinterpretation("Bits", FLOAT32, INT)
 _reinterpretation("FromBits", INT, FLOAT32)
 

@@ -70,6 +70,11 @@ def saturated(a, dtype):
     return np.array(clipped, dtype)
 
 
+def pair_dot(a, b):
+    halves = [x.view(np.int16).reshape(-1, 2).astype(np.int64) for x in (a, b)]
+    return (halves[0] * halves[1]).sum(1).astype(np.int32)
+
+
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", INTEGERS)
@@ -92,6 +97,9 @@ def test_integers(name, target, strategy):
         "UInt32(a)": lambda a, b: a.astype(np.uint32),
         "Float32(a)": lambda a, b: a.astype(np.float32),
     }
+    if dtype == np.int32:
+        edges += [-0x7FFF8000, 0x7FFF7FFF, 0x1234FEDC]
+        table["PairDot(a, b)"] = pair_dot
     check(table, *pairs([x for x in edges if x >= info.min], dtype), target, strategy)
 
 

@@ -1,0 +1,113 @@
+"""Sums of products of narrow integers, two products at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from lift.ir import patterns as p
+from lift.ir.errors import RewriteError
+from lift.ir.nests import Loop, loop_of, wrap
+from lift.ir.primitives import IF, element, index_variable, indexed, is_call
+from lift.ir.scalars import ADD, BIT_AND, BIT_OR, CASTS, COMPARISONS, MUL, PAIR_DOT
+from lift.ir.sizes import Size, size
+from lift.ir.terms import Binding, Call, Idx, Term, Var, idx, let, size_of, transform, walk
+from lift.ir.types import INT, SCALARS, shape_of
+from lift.rewrites.rule import Context, rule
+from lift.rewrites.rules.arrangement import nested_folds
+from lift.rewrites.rules.folds import regroupable
+from lift.rewrites.rules.loops import is_generate
+
+_NARROW = [SCALARS[name] for name in ("Int8", "UInt8", "Int16")]
+
+
+def narrow_factors(fold: Term) -> list[Term]:
+    """The two reads whose product a sum adds up, if both are narrow, and cast to `Int`."""
+    step = regroupable(nested_folds(fold)[-1], exact=False) if is_call(fold, p.FOLD) else None
+    if not (step and step.op is ADD and is_call(product := step.operand, MUL)):
+        return []
+    reads = [factor.args[0] for factor in product.args if is_call(factor, CASTS[INT])]
+    reads = [read for read in reads if read.type in _NARROW and isinstance(indexed(read)[0], Var)]
+    return reads if len(reads) == 2 else []
+
+
+@dataclass(frozen=True)
+class _Row:
+    """The dimension of an array that a fold runs along, from an even position."""
+
+    array: Var
+    indices: tuple[Size, ...]
+    axis: int
+
+    @staticmethod
+    def of(read: Term, step: Loop, outer: Collection[Var]) -> _Row | None:
+        array, terms = indexed(read)
+        assert isinstance(array, Var)
+        indices = tuple(map(size_of, terms))
+        axes = [k for k, at in enumerate(indices) if step.index in at.symbols]
+        if len(axes) != 1 or array not in outer:
+            return None
+        start, length = indices[axes[0]] - size(step.index), p.length_of(array, axes[0])
+        # After an odd number of steps comes a zero, which only the end of a row has.
+        ends_well = step.extent % 2 == 0 or start + step.extent == length
+        is_even = step.index not in start.symbols and start % 2 == size(0)
+        return _Row(array, indices, axes[0]) if is_even and ends_well else None
+
+    def words(self, context: Context) -> Binding:
+        name, lengths = self.array.name, list(shape_of(self.array.type)[0])
+        length, lengths[self.axis] = lengths[self.axis], (lengths[self.axis] + 1) // 2
+        own = [index_variable(context.fresh(f"{name}_i"), n) for n in lengths]
+
+        def half(offset: int) -> Term:
+            at = list(map(size, own))
+            at[self.axis] = at[self.axis] * 2 + offset
+            value = CASTS[INT](element(self.array, *at))
+            if offset and length % 2 != size(0):
+                return IF(COMPARISONS["<"](Idx(at[self.axis]), Idx(length)), value, idx(0))
+            return value
+
+        word = BIT_OR(BIT_AND(half(0), idx(0xFFFF)), MUL(half(1), idx(0x10000)))
+        value = wrap(map(Loop, own), word)
+        return Var(context.fresh(f"{name}_pairs"), value.type), value
+
+    def read(self, words: Var, step: Var, pair: Var) -> Term:
+        at = list(self.indices)
+        at[self.axis] = (at[self.axis] - size(step)) // 2 + size(pair)
+        return element(words, *at)
+
+
+def pairable(fold: Term, outer: Collection[Var]) -> list[Loop]:
+    """The folds of a sum whose steps can go in pairs, if it reads arrays among the `outer` ones."""
+    reads = narrow_factors(fold)
+    folds = nested_folds(fold) if reads else []
+    if not all(size_of(each.args[0]).constant for each in folds):
+        return []
+    loops = [loop_of(each)[0] for each in folds]
+    return [v for v in loops if v.extent > 1 and all(_Row.of(read, v, outer) for read in reads)]
+
+
+@rule("pair-products", "hardware", is_generate)
+def pair_products(term: Call, context: Context, fold: str) -> Term:
+    """Neighbours along a sum of products of narrow integers are stored as the halves of one `Int`,
+    and each step takes two products, as one instruction of a vector unit does.
+
+    Generate(m, i => Fold(n, z, (a, k) => a + Int(A[i][k]) * Int(v[k])))
+    ~> let A_pairs = ... in let v_pairs = ... in
+       Generate(m, i => Fold(n / 2, z, (a, k) => a + PairDot(A_pairs[i][k], v_pairs[k])))
+    """
+    outer = {var for var in term.free if isinstance(var, Var)}
+    found = ((node, v) for node in walk(term) for v in pairable(node, outer) if v.name == fold)
+    total, step = next(found, (None, None))
+    if total is None or step is None:
+        raise RewriteError(f"no fold {fold} sums products along rows of two narrow arrays")
+    pair = index_variable(step.name, (step.extent + 1) // 2)
+    rows = [row for read in narrow_factors(total) if (row := _Row.of(read, step, outer))]
+    copies = [row.words(context) for row in rows]
+    words = [row.read(var, step.index, pair) for row, (var, _) in zip(rows, copies, strict=True)]
+    folds = nested_folds(total)
+    paired: Term = PAIR_DOT(*words)
+    for each in reversed(folds):
+        acc, index = Var("acc", INT), loop_of(each)[0].index
+        start = each.args[1] if each is total else idx(0)
+        paired = p.fold(pair if index is step.index else index, start, acc, ADD(acc, paired))
+    return let(copies, transform(term, {total: paired}.get))

@@ -1,0 +1,41 @@
+"""Products of narrow integers, two at a time, against NumPy."""
+
+import numpy as np
+import pytest
+from backends import TARGETS, rules_of
+
+import lift
+
+PRODUCT = """def f(A: [M][K]{a}, B: [N][K]{b}) =
+  Generate(M, i => Generate(N, j =>
+    Fold({steps}, 7, (s, k) => s + Int(A[i][k{shift}]) * Int(B[j][k]))))"""
+
+
+def extremes(shape, name, seed):
+    info = np.iinfo(name.lower())
+    values = np.random.default_rng(seed).integers(info.min, info.max, shape, endpoint=True)
+    values[0], values[-1] = info.min, info.max
+    return values.astype(name.lower())
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("a", "b", "depth"), [("Int8", "Int8", 37), ("UInt8", "Int8", 24), ("Int16", "Int16", 11)]
+)
+def test_a_product_goes_in_pairs(a, b, depth, target):
+    A, B = extremes((9, depth), a, 0), extremes((19, depth), b, 1)
+    program = lift.parse(PRODUCT.format(a=a, b=b, steps="K", shift=""))
+    compiled = program.compile(A, B, target=target)
+    assert "pair-products" in rules_of(compiled)
+    expected = (7 + A.astype(np.int64) @ B.astype(np.int64).T).astype(np.int32)
+    np.testing.assert_array_equal(compiled(A, B), expected)
+
+
+@pytest.mark.parametrize(("steps", "shift"), [(11, 0), (10, 1)])
+def test_no_pair_takes_in_a_neighbour_that_the_sum_leaves_out(steps, shift):
+    A, B = extremes((9, 12), "Int8", 0), extremes((9, 12), "Int8", 1)
+    program = lift.parse(PRODUCT.format(a="Int8", b="Int8", steps=steps, shift=f" + {shift}"))
+    compiled = program.compile(A, B, target="c")
+    assert "pair-products" not in rules_of(compiled)
+    expected = 7 + A[:, shift : shift + steps].astype(int) @ B[:, :steps].astype(int).T
+    np.testing.assert_array_equal(compiled(A, B), expected)
