@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from lift.guard import uncollected
+from lift.guard import collect, uncollected
+from lift.inputs import Value
 from lift.ir.activity import compiling
+from lift.ir.errors import LiftError
 from lift.ir.memo import cached_property
-from lift.records import Summary
+from lift.records import Record, Summary
 from lift.rewrites.conversions import Conversion
 from lift.rewrites.derivation import Derivation
-from lift.targets import Built, Code
+from lift.targets import Built, Code, KernelTarget, Target
+
+LEAST_SECONDS = 0.5
+"""What is derived and printed more quickly isn't cached."""
+MANY_KERNELS = 8
+"""From here on, the compiler's own memory rivals that of the data."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +30,11 @@ class Compilation:
     """With no steps yet."""
     summary: Summary
     code: Code
-    """From the cache, its modules have no statements."""
+    """Without `derived`, its modules have no statements."""
     built: Built
     derived: Derivation | None
-    """None if it came from the cache."""
+    """None if it must be replayed."""
+    is_cached: bool = False
 
     @cached_property
     def derivation(self) -> Derivation:
@@ -36,3 +47,47 @@ class Compilation:
     def conversion(self) -> Conversion | None:
         """The targets that are cached convert no numbers."""
         return Conversion.of(self.derived) if self.derived else None
+
+
+def restored(
+    target: Target[Any], start: Derivation, bound: Mapping[str, Value], record: Record
+) -> Compilation | None:
+    if (entry := record.read()) is None:
+        return None
+    summary, code = record.decoded(entry)
+    try:
+        with compiling("loading from the cache"):
+            built = target.build(code, bound)
+    except LiftError:
+        # A new compilation knows what else to try.
+        return None
+    return Compilation(target.name, start, summary, code, built, None, is_cached=True)
+
+
+def compiled(
+    target: Target[Any],
+    start: Derivation,
+    derive: Callable[[], Derivation],
+    host: bool,
+    bound: Mapping[str, Value],
+    record: Record | None,
+) -> Compilation:
+    """A large program lets go of its terms and statements before its weights take their room."""
+    started = time.thread_time()
+    derivation = derive()
+    summary, code = Summary.of(derivation), target.code_for(derivation, host)
+    kept: Derivation | None = derivation
+    entry = None
+    if record and time.thread_time() - started >= LEAST_SECONDS:
+        assert isinstance(target, KernelTarget)
+        entry = record.encoded(summary, code, target)
+        if sum(len(each.module.distinct_kernels) for each in code.parts) >= MANY_KERNELS:
+            kept, (summary, code) = None, record.decoded(entry)
+            del derivation
+            collect()
+            target.build_ahead(code)
+    built = target.build(code, bound)
+    # Where a tuned plan has given way to the default, the next compilation must say so too.
+    if record and entry and summary.is_tuned == record.is_tuned:
+        record.write(entry)
+    return Compilation(target.name, start, summary, code, built, kept)

@@ -10,9 +10,11 @@ from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
 from lift.ir.errors import DeviceError, ProgramError
+from lift.ir.nests import check_loops
 
 _RECURSION_LIMIT = 40_000
 """Enough for the deepest source that the limits on nesting let through."""
+_YOUNG_ONLY = (20_000, 2**30, 2**30)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,11 +38,22 @@ def guarded(function: Callable[P, R]) -> Callable[P, R]:
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """A derivation keeps every term, so Python's search for cycles only makes long ones slow."""
-    was_on = gc.isenabled()
-    gc.disable()
+    """A derivation keeps every term, so Python's search for cycles only makes long ones slow.
+
+    It still looks once at each new object, which finds the cycles of recursive closures.
+    """
+    thresholds = gc.get_threshold()
+    if thresholds == _YOUNG_ONLY:
+        yield
+        return
+    gc.set_threshold(*_YOUNG_ONLY)
     try:
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.set_threshold(*thresholds)
+
+
+def collect() -> None:
+    """Free what a long derivation has left."""
+    check_loops.cache_clear()
+    gc.collect()

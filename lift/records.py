@@ -24,9 +24,6 @@ from lift.runtime.cache import Key, disk_cache
 from lift.syntax.modules import Definition, Module
 from lift.targets import KernelCode, Kernels, KernelTarget
 
-LEAST_SECONDS = 0.5
-"""What is made more quickly isn't kept."""
-
 
 @dataclass(frozen=True)
 class Summary:
@@ -65,9 +62,13 @@ class Record:
 
     key: Key
     sources: Sequence[Source]
+    is_tuned: bool
+    """Whether it is for a compilation by a tuned plan."""
 
     @staticmethod
-    def of(definition: Definition, rules: Catalogue, request: Sequence[str]) -> Record | None:
+    def of(
+        definition: Definition, rules: Catalogue, plan: str | None, request: Sequence[str]
+    ) -> Record | None:
         """None if no key can tell what the compilation depends on."""
         texts = {name: rule.text for name, rule in rules.own.items() if rule.text}
         if len(texts) < len(rules.own) or (compiler := compiler_digest()) is None:
@@ -79,25 +80,28 @@ class Record:
             "rules": [(n, modules[t.scope.module], t.scope.position) for n, t in texts.items()],
             "files": [_described(module, modules) for module in modules],
         }
-        key = ("compilation", compiler, json.dumps(program), *request)
-        return Record(key, [module.source for module in modules])
+        key = ("compilation", compiler, json.dumps(program), plan or "", *request)
+        return Record(key, [module.source for module in modules], bool(plan))
 
-    def read(self) -> tuple[Summary, KernelCode] | None:
-        if (entry := disk_cache().get(self.key)) is None:
-            return None
+    def read(self) -> bytes | None:
+        return disk_cache().get(self.key)
+
+    def write(self, entry: bytes) -> None:
+        # A file of the compiler's may have been edited, and then imported, in the meantime.
+        if compiler_digest() is not None:
+            disk_cache().put(self.key, entry)
+
+    def encoded(self, summary: Summary, code: KernelCode, target: KernelTarget) -> bytes:
+        parts = [each and self._written_kernels(each, target) for each in (code.main, code.setup)]
+        return zlib.compress(json.dumps([asdict(summary), code.params, *parts]).encode(), 1)
+
+    def decoded(self, entry: bytes) -> tuple[Summary, KernelCode]:
         summary, params, main, setup = json.loads(zlib.decompress(entry))
         if gpu := summary["gpu"]:
             shapes = {name: tuple(gpu[name]) for name in ("group_shape", "grid_shape")}
             summary["gpu"] = Gpu(**gpu | shapes)
         code = KernelCode(self._read_kernels(main), setup and self._read_kernels(setup), params)
         return Summary(**summary), code
-
-    def write(self, summary: Summary, code: KernelCode, target: KernelTarget) -> None:
-        if compiler_digest() is None:
-            return
-        parts = [each and self._written_kernels(each, target) for each in (code.main, code.setup)]
-        text = json.dumps([asdict(summary), code.params, *parts])
-        disk_cache().put(self.key, zlib.compress(text.encode(), 1))
 
     def _written_kernels(self, kernels: Kernels, target: KernelTarget) -> list[Any]:
         sides = kernels.inputs, kernels.outputs

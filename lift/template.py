@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import threading
-import time
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
-from lift import records, store
-from lift.compilation import Compilation
+from lift import store
+from lift.compilation import Compilation, compiled, restored
 from lift.guard import uncollected
 from lift.inputs import Value, accept, first_on_device, host_copy
 from lift.ir.activity import compiling
@@ -20,7 +19,7 @@ from lift.ir.interpreter import interpret
 from lift.ir.primitives import FLOAT, NUMBER
 from lift.ir.terms import Function
 from lift.ir.types import FLOAT32, INT, Type
-from lift.records import Record, Summary
+from lift.records import Record
 from lift.rewrites.catalogue import Catalogue
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.plans import StalePlanError, replay
@@ -34,8 +33,6 @@ from lift.targets import (
     Code,
     CTarget,
     CudaTarget,
-    KernelCode,
-    KernelTarget,
     OpenCLTarget,
     Target,
 )
@@ -153,7 +150,13 @@ class Instance:
         """Derive, emit and build. Only a built kernel shows how large its groups may be."""
         constants = {name: self.arguments.values[name] for name in bound}
         plan = self._tuned_plan(target, strategy, exact, constants)
-        return self._build(target, strategy, plan, exact, host, constants)
+
+        def build(limited: Target[Any], chosen: Strategy) -> Build:
+            derivation = _derived(chosen, self.start(limited, exact, constants))
+            code = limited.code_for(derivation, host)
+            return Build(target.name, derivation, code, limited.build(code, constants))
+
+        return self._within_limits(target, strategy, plan, build)
 
     def compile(
         self,
@@ -168,21 +171,14 @@ class Instance:
         plan = self._tuned_plan(target, strategy, exact, constants)
         record = self._record(target, strategy, plan, exact, constants)
         start = self.start(target, exact, constants)
-        if record and (found := record.read()):
-            summary, code = found
-            # If it fails, so will a new build, which knows what else to try.
-            with suppress(LiftError), compiling("loading from the cache"):
-                built = target.build(code, constants)
-                return Compilation(target.name, start, summary, code, built, None)
-        build = self._build(target, strategy, plan, exact, host, constants)
-        summary = Summary.of(build.derivation)
-        # Where a tuned plan has failed, the next compilation must say so too.
-        is_as_asked = summary.is_tuned == bool(plan)
-        if record and is_as_asked and build.seconds >= records.LEAST_SECONDS:
-            assert isinstance(target, KernelTarget)
-            assert isinstance(build.code, KernelCode)
-            record.write(summary, build.code, target)
-        return Compilation(target.name, start, summary, build.code, build.built, build.derivation)
+        if record and (found := restored(target, start, constants, record)):
+            return found
+
+        def compile(limited: Target[Any], chosen: Strategy) -> Compilation:
+            derive = partial(_derived, chosen, replace(start, machine=limited.machine))
+            return compiled(limited, start, derive, host, constants, record)
+
+        return self._within_limits(target, strategy, plan, compile)
 
     def task(self, device: str, exact: bool, bound: Iterable[str]) -> store.Task:
         return store.Task.of(self.function, self.rules, exact, bound, device)
@@ -199,34 +195,29 @@ class Instance:
         if isinstance(strategy, Strategy) or type(target) not in _CACHED_TARGETS:
             return None
         types, fixed = list(map(str, self.arguments.types.values())), self.arguments.fixed
-        how = "default" if strategy is None else strategy, plan, bool(exact), sorted(bound)
-        return Record.of(self.definition, self.rules, (target.identity, repr((types, fixed, how))))
+        how = "default" if strategy is None else strategy, bool(exact), sorted(bound)
+        request = target.identity, repr((types, fixed, how))
+        return Record.of(self.definition, self.rules, plan, request)
 
-    def _build(
+    def _within_limits(
         self,
         target: Target[Any],
         strategy: object,
         plan: str | None,
-        exact: bool,
-        host: bool,
-        constants: Mapping[str, Value],
-    ) -> Build:
-        def build(chosen: Strategy) -> Build:
-            limited, started = target, time.thread_time()
+        build: Callable[[Target[Any], Strategy], T],
+    ) -> T:
+        def attempts(chosen: Strategy) -> T:
+            limited = target
             while True:
-                derivation = _derived(chosen, self.start(limited, exact, constants))
-                code = limited.code_for(derivation, host)
-                seconds = time.thread_time() - started
                 try:
-                    built = limited.build(code, constants)
-                    return Build(target.name, derivation, code, built, seconds)
+                    return build(limited, chosen)
                 except GroupError as error:
                     if (smaller := limited.within(error.limits)) is None:
                         raise
                     limited = smaller
 
         with compiling("rewriting"):
-            return self._tuned_or_not(target, strategy, plan, build)
+            return self._tuned_or_not(target, strategy, plan, attempts)
 
     def _tuned_plan(
         self, target: Target[Any], strategy: object, exact: bool, bound: Iterable[str]
@@ -275,5 +266,3 @@ class Build:
     derivation: Derivation
     code: Code
     built: Built
-    seconds: float
-    """Of deriving and generating the code."""

@@ -27,12 +27,12 @@ def cache(tmp_path, monkeypatch):
     kept = Cache(tmp_path / "records")
     monkeypatch.setattr("lift.records.disk_cache", lambda: kept)
     monkeypatch.setattr("lift.records.compiler_digest", lambda: "a compiler")
-    monkeypatch.setattr("lift.records.LEAST_SECONDS", 0)
+    monkeypatch.setattr("lift.compilation.LEAST_SECONDS", 0)
     return kept
 
 
 def is_cached(compiled):
-    return compiled._compilation.derived is None
+    return compiled._compilation.is_cached
 
 
 def scale(*inputs, source=SCALE, target="c", **options):
@@ -162,7 +162,7 @@ def test_groups_that_had_to_shrink_replay_within_the_same_limits(monkeypatch):
 def test_a_users_strategy_or_target_and_a_quick_program_are_not_kept(cache, monkeypatch):
     scale(strategy=strategies.default())
     scale(target=type("Mine", (CTarget,), {})(c_toolchain()))
-    monkeypatch.setattr("lift.records.LEAST_SECONDS", 3600)
+    monkeypatch.setattr("lift.compilation.LEAST_SECONDS", 3600)
     scale()
     assert not cache.folder.exists()
 
@@ -186,9 +186,9 @@ def test_another_process_finds_it_unless_the_compiler_has_been_edited(tmp_path):
     def compile_with(meanwhile=""):
         start = f"import sys; sys.path.insert(0, {str(copy.parent)!r}); import lift"
         script = f"""
-            lift.records.LEAST_SECONDS = 0
+            lift.compilation.LEAST_SECONDS = 0
             compiled = lift.parse({SCALE!r}).compile([1], [2], target="c")
-            print(compiled([1], [2])[0], compiled._compilation.derived is None)
+            print(compiled([1], [2])[0], compiled._compilation.is_cached)
         """
         return run_python(start, meanwhile, script, LIFT_CACHE_DIR=tmp_path).stdout.split()
 

@@ -61,7 +61,7 @@ def run(
     rewrites, kernels = len(summary.reasons), built.stats.kernels
     made = f"{counted(rewrites, 'rewrite')}, {counted(kernels, 'kernel')}"
     made += ", by the tuned plan" * summary.is_tuned
-    made += ", from the cache" * (compilation.derived is None)
+    made += ", from the cache" * compilation.is_cached
     note(f"compiled for {found.name} in {time.perf_counter() - start:.2f} s: {made}")
     conversion = compilation.conversion
     for reason in conversion.reasons if conversion else ():

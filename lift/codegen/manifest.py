@@ -13,6 +13,7 @@ from lift.codegen.geometry import Geometry
 from lift.codegen.kernels import Piece
 from lift.codegen.loops import Buffer
 from lift.codegen.module import Allocation, Kernel, Module, Place
+from lift.codegen.origins import stages_by_kernel
 from lift.ir.errors import Source, Span
 from lift.ir.types import SCALARS
 
@@ -38,6 +39,7 @@ def manifest_of(module: Module, sources: Sequence[Source]) -> dict[str, Any]:
             )
             for k in module.kernels
         ],
+        "origins": stages_by_kernel(module),
         "steps": _written_steps(module.steps),
         "external": [
             numbers(*each)
@@ -74,6 +76,7 @@ def module_from(manifest: dict[str, Any], sources: Sequence[Source]) -> Module:
         tuple((n, span and _read_span(span, sources)) for n, span in manifest["checks"]),
         next(iter(fault), None),
         next(iter(signal), None),
+        origins=tuple(map(tuple, manifest["origins"])),
     )
 
 

@@ -105,6 +105,8 @@ class Module:
     """The count or the test that the host's next step depends on."""
     stages: tuple[tuple[str, ir.Block], ...] = field(default=(), repr=False, compare=False)
     """Each stage's statements as they were first lowered, which `origins.py` reads."""
+    origins: tuple[tuple[str, ...], ...] | None = None
+    """From a manifest, which has no statements: each kernel's stages."""
 
     @property
     def distinct_kernels(self) -> list[Kernel]:

@@ -12,6 +12,8 @@ def stages_by_kernel(module: Module) -> list[tuple[str, ...]]:
 
     A kernel is of the stages whose loops it runs; with no loop, of those whose values it sets.
     """
+    if module.origins is not None:
+        return list(module.origins)
     owners: dict[object, str] = {}
     for stage, statements in module.stages:
         for item in ir.contents(statements):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from lift.ir.errors import Span
 from lift.ir.memo import cached_property
@@ -20,6 +20,18 @@ if TYPE_CHECKING:
     from lift.ir.primitives import Primitive
 
 
+T = TypeVar("T")
+
+_NOTHING: frozenset[Any] = frozenset()
+
+
+def _union(sets: list[frozenset[T]]) -> frozenset[T]:
+    """One of the sets, where that will do: they would otherwise be most of a term's memory."""
+    largest = max(filter(None, sets), key=len, default=_NOTHING)
+    whole = largest.union(*sets)
+    return largest if len(whole) == len(largest) else whole
+
+
 class Term:
     type: Type
 
@@ -29,7 +41,7 @@ class Term:
 
     @cached_property
     def free(self) -> frozenset[Symbol]:
-        return frozenset().union(*(child.free for child in self.children))
+        return _union([child.free for child in self.children])
 
     @cached_property
     def weight(self) -> int:
@@ -40,7 +52,7 @@ class Term:
     def names(self) -> frozenset[str]:
         """The names of the variables that are bound inside it."""
         own = self.params if isinstance(self, Lam) else [var for var, _ in unlet(self)[0]]
-        return frozenset(var.name for var in own).union(*(child.names for child in self.children))
+        return _union([frozenset(var.name for var in own), *(c.names for c in self.children)])
 
     @cached_property
     def has_written_index(self) -> bool:

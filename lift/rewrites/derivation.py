@@ -20,6 +20,7 @@ from lift.ir.terms import (
     Binding,
     Call,
     Function,
+    Let,
     Term,
     let,
     live_let,
@@ -177,10 +178,13 @@ class Derivation:
         )
         replacement = rule.rewrite(term, context, **parameters)
         new = _replace(root, path, replacement)
-        if is_lowered(new):
-            check_loops(check_indices(new))
-            if self.machine and self.machine.gpu:
-                check_limits(new, self.machine.gpu)
+        # A rule on the whole program leaves most of its stages as they were.
+        unchanged = set(root.children if isinstance(root, Let) else ())
+        for part in new.children if isinstance(new, Let) else [new]:
+            if part not in unchanged and is_lowered(part):
+                check_loops(check_indices(part))
+                if self.machine and self.machine.gpu:
+                    check_limits(part, self.machine.gpu)
         if stage is not None:
             (bindings, result), k = unlet(function.body), self._position(stage)
             before, value = unlet(new)

@@ -54,16 +54,9 @@ class Device:
         check_not_forked()
         import pyopencl as cl
 
-        options = ["-w"]
+        options, key = self._options(), self._key(source)
         if self.listing.is_simulator:
-            # The optimiser emits instructions that Oclgrind can't interpret.
-            options.append("-cl-opt-disable")
             source = _NO_WARNINGS + source
-        exact_division = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        if not self.listing.is_cpu and self.queue.device.single_fp_config & exact_division:
-            # OpenCL lets these two be off by several units in the last place, and GPUs' are.
-            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        key = ("opencl", *self.listing.identity, processor_identity(), *options, source)
         cached = pocl_cache().building(key) if self.listing.is_pocl else nullcontext()
         try:
             with _lock, cached, warnings.catch_warnings():
@@ -72,6 +65,25 @@ class Device:
         except cl.Error as error:
             raise DeviceError(f"{self.listing} can't build the program:\n{error}") from error
         return program
+
+    def is_cached(self, source: str) -> bool:
+        return disk_cache().get(self._key(source)) is not None
+
+    def _key(self, source: str) -> Key:
+        return ("opencl", *self.listing.identity, processor_identity(), *self._options(), source)
+
+    def _options(self) -> list[str]:
+        import pyopencl as cl
+
+        options = ["-w"]
+        if self.listing.is_simulator:
+            # The optimiser emits instructions that Oclgrind can't interpret.
+            options.append("-cl-opt-disable")
+        exact_division = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        if not self.listing.is_cpu and self.queue.device.single_fp_config & exact_division:
+            # OpenCL lets these two be off by several units in the last place, and GPUs' are.
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        return options
 
 
 @dataclass(frozen=True)
@@ -100,7 +112,7 @@ def opencl_device(name: str | None = None, *, gpus_first: bool = False) -> Devic
         for listing in sorted(_candidates(name), key=lambda each: gpus_first and each.is_cpu):
             verdict = _verdict(listing)
             if not verdict.problem:
-                return _open(listing, verdict)
+                return open_device(listing, verdict)
             problems.append(f"\n  {listing}: {verdict.problem}")
     if not problems:
         raise DeviceError("no OpenCL device was found", hint=_FIX)
@@ -157,7 +169,7 @@ def _verdict_key(listing: Listing) -> Key:
 
 
 @functools.cache
-def _open(listing: Listing, verdict: Verdict) -> Device:
+def open_device(listing: Listing, verdict: Verdict) -> Device:
     import pyopencl as cl
 
     try:

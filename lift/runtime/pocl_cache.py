@@ -36,6 +36,8 @@ class PoclCache:
         self.folder = scratch_folder()
         self._owner = os.getpid()
         self._builds: list[_Build] = []
+        self.has_compiled = False
+        """Whether this process has built a program that wasn't in the cache."""
         atexit.register(self._close)
 
     @contextmanager
@@ -44,6 +46,7 @@ class PoclCache:
         cache = disk_cache()
         before = self._program_folders()
         restored = self._unpack(archive) if (archive := cache.get(key)) else set()
+        self.has_compiled |= not restored
         yield
         self._builds.append(_Build(cache, key, self._program_folders() - before, restored))
 

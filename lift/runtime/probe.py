@@ -29,30 +29,31 @@ class Verdict:
 def probe(listing: Listing) -> Verdict:
     """Try the device."""
     try:
-        return Verdict(**_ask_new_process(asdict(listing)))
+        return Verdict(**ask_new_process(__name__, asdict(listing)))
     except DeviceError as error:
         return Verdict(error.message)
 
 
 def fresh_listings() -> list[Listing]:
     """The devices that a new process would list. No driver is loaded into this one."""
-    return [Listing(**fields) for fields in _ask_new_process(None)]
+    return [Listing(**fields) for fields in ask_new_process(__name__, None)]
 
 
 def answer() -> None:
-    """The new process's side: print the verdict on the device in the arguments, or list all."""
-    fields = json.loads(sys.argv[1])
+    """The new process's side: print the verdict on the device that is given, or list all."""
+    fields = json.load(sys.stdin)
     reply = asdict(_try(Listing(**fields))) if fields else [asdict(each) for each in listings()]
     sys.stdout.write(f"\n{json.dumps(reply)}\n")
 
 
-def _ask_new_process(question: object) -> Any:
-    script = f"from {__name__} import answer; answer()"
+def ask_new_process(module: str, question: object) -> Any:
+    """The module's `answer` reads the question, and ends its output with a line of JSON."""
+    script = f"from {module} import answer; answer()"
     try:
         done = subprocess.run(
-            [sys.executable, "-P", "-c", script, json.dumps(question)],
+            [sys.executable, "-P", "-c", script],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            stdin=subprocess.DEVNULL,
+            input=json.dumps(question),
             capture_output=True,
             text=True,
             errors="replace",

@@ -51,6 +51,10 @@ class KernelCode:
     `setup`, which takes the bound ones."""
 
     @property
+    def parts(self) -> list[Kernels]:
+        return [self.setup, self.main] if self.setup else [self.main]
+
+    @property
     def source(self) -> str:
         if self.setup is None:
             return self.main.source
@@ -107,6 +111,9 @@ class KernelTarget(Target[KernelCode]):
     def variant(self, kernels: Kernels) -> str | None:
         """The source that the device builds, if that isn't the one that is shown."""
         return None
+
+    def build_ahead(self, code: KernelCode) -> None:
+        """Let another process do what it can of `build`, which gives its memory back as it ends."""
 
     def build(self, code: KernelCode, bound: Mapping[str, Value]) -> Built:
         slots = [

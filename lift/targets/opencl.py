@@ -8,11 +8,12 @@ from lift.codegen.printer import print_module
 from lift.ir.errors import DeviceError
 from lift.ir.machine import Machine
 from lift.runtime import opencl
+from lift.runtime.apart import build_apart
 from lift.runtime.devices import Device, opencl_device
 from lift.runtime.executable import Executable, Interface
 from lift.runtime.limits import on_device
 from lift.runtime.opencl_gpu import gpu_machine
-from lift.targets.kernels import Kernels, KernelTarget
+from lift.targets.kernels import KernelCode, Kernels, KernelTarget
 
 
 class OpenCLTarget(KernelTarget):
@@ -35,8 +36,14 @@ class OpenCLTarget(KernelTarget):
     def load(self, kernels: Kernels, interface: Interface) -> Executable:
         # Looking for a device again gives the reason why there is none.
         device = self.device or opencl_device(gpus_first=True)
-        source = kernels.variant or self.variant(kernels) or kernels.source
-        return opencl.load(interface, device, source, self.machine.gpu)
+        return opencl.load(interface, device, self._source(kernels), self.machine.gpu)
+
+    def build_ahead(self, code: KernelCode) -> None:
+        if self.device:
+            build_apart(self.device, list(map(self._source, code.parts)))
+
+    def _source(self, kernels: Kernels) -> str:
+        return kernels.variant or self.variant(kernels) or kernels.source
 
     def variant(self, kernels: Kernels) -> str | None:
         listing = self.device and self.device.listing

@@ -38,7 +38,7 @@ RESULT = "0 1 4 9\n"
 def pretend(tmp_path, monkeypatch):
     """Starts afresh, as a new process would, with drivers that list and fail as they are told."""
     monkeypatch.setenv("LIFT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(devices, "_open", lambda listing, verdict: listing)
+    monkeypatch.setattr(devices, "open_device", lambda listing, verdict: listing)
 
     def drivers(*listed, broken=()):
         tried = []
