@@ -11,7 +11,9 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from lift.ir.terms import Binding, Function, Var, unlet
+from lift.ir.patterns import FOLD
+from lift.ir.primitives import is_call
+from lift.ir.terms import Binding, Function, Term, Var, unlet, walk
 from lift.rewrites.bindings import is_view
 from lift.rewrites.derivation import Derivation, Rewrite
 from lift.rewrites.index_form import origins
@@ -25,6 +27,8 @@ Layer = tuple[str, ...]
 class _Part(NamedTuple):
     """A stage of the first index form, and the value that it is made for."""
 
+    has_fold: bool
+    """The tests of a padded copy may outnumber the steps of the pooling that reads it."""
     work: float
     order: int
     name: str
@@ -65,7 +69,7 @@ def _parts_by_stage(
         own = _own_names(function, origins(step.before.body), step.before, written)
     order = {name: k for k, name in enumerate(dict.fromkeys(own.values()))}
     names = {
-        var: frozenset([_Part(arithmetic(value), order[own[var]], own[var])])
+        var: frozenset([_Part(_has_fold(value), arithmetic(value), order[own[var]], own[var])])
         for var, value in _stages(function)
     }
     for step in later:
@@ -126,6 +130,10 @@ def _adopted(stages: Sequence[Binding], names: _Names) -> _Names:
         operands = (names[other] for other, _ in reversed(stages[:k]) if other in value.free)
         names[var] = next(filter(None, chain(readers, operands)), frozenset())
     return names
+
+
+def _has_fold(stage: Term) -> bool:
+    return any(is_call(node, FOLD) for node in walk(stage))
 
 
 def _stages(function: Function) -> tuple[Binding, ...]:
