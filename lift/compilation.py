@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lift.guard import collect, uncollected
@@ -19,8 +19,8 @@ from lift.targets import Built, Code, KernelTarget, Target
 
 LEAST_SECONDS = 0.5
 """What is derived and printed more quickly isn't cached."""
-MANY_KERNELS = 8
-"""From here on, the compiler's own memory rivals that of the data."""
+MANY_STAGES = 24
+"""Such a program is likely a network, whose weights need the room that its compilers take."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,15 +75,18 @@ def compiled(
     """A large program lets go of its terms and statements before its weights take their room."""
     started = time.thread_time()
     derivation = derive()
-    summary, code = Summary.of(derivation), target.code_for(derivation, host)
-    kept: Derivation | None = derivation
-    entry = None
-    if record and time.thread_time() - started >= LEAST_SECONDS:
+    summary = Summary.of(derivation)
+    is_large = record is not None and len(derivation.stages()) >= MANY_STAGES
+    if is_large:
+        derivation = replace(derivation, steps=())
+        collect()
+    code, kept, entry = target.code_for(derivation, host), None if is_large else derivation, None
+    del derivation
+    if record and (is_large or time.thread_time() - started >= LEAST_SECONDS):
         assert isinstance(target, KernelTarget)
         entry = record.encoded(summary, code, target)
-        if sum(len(each.module.distinct_kernels) for each in code.parts) >= MANY_KERNELS:
-            kept, (summary, code) = None, record.decoded(entry)
-            del derivation
+        if is_large:
+            _, code = record.decoded(entry)
             collect()
             target.build_ahead(code)
     built = target.build(code, bound)

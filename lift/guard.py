@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import gc
 import sys
@@ -57,3 +58,6 @@ def collect() -> None:
     """Free what a long derivation has left."""
     check_loops.cache_clear()
     gc.collect()
+    # The GNU C library keeps what is freed in the middle of its heap, unless it is told otherwise.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

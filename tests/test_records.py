@@ -1,6 +1,7 @@
 """The cache of compilations: found again only when all that it depends on is the same."""
 
 import shutil
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +12,12 @@ from processes import run_python
 
 import lift
 from lift import LiftError, LiftWarning, strategies, template
+from lift.codegen.origins import stages_by_kernel
 from lift.runtime.cache import Cache
 from lift.runtime.devices import opencl_device
 from lift.runtime.limits import GroupError
+from lift.runtime.pocl_cache import pocl_cache
+from lift.runtime.timing import timed_kernels
 from lift.runtime.toolchain import c_toolchain
 from lift.targets import CTarget, OpenCLTarget
 
@@ -195,3 +199,21 @@ def test_another_process_finds_it_unless_the_compiler_has_been_edited(tmp_path):
     assert [compile_with(), compile_with()] == [["4.0", "False"], ["4.0", "True"]]
     # The first runs the old text, so the second mustn't get its code.
     assert [compile_with(edit), compile_with()] == [["4.0", "False"]] * 2
+
+
+def test_a_large_program_keeps_no_terms_and_is_built_by_another_process(monkeypatch):
+    monkeypatch.setattr("lift.compilation.MANY_STAGES", 1)
+    monkeypatch.setattr(pocl_cache(), "has_compiled", False)
+    # No earlier run has built this.
+    number = time.time_ns() % 2**23
+    program = lift.parse(SCALE.replace("2 *", f"{number} *"))
+    compiled = program.compile(XS, XS, target="opencl")
+    assert not pocl_cache().has_compiled
+    with timed_kernels() as times:
+        np.testing.assert_allclose(compiled(XS, XS), (number + 1.0) * XS, 1e-6)
+    assert compiled._compilation.derived is None
+    whole = program.compile(XS, XS, target="opencl", strategy=strategies.default())
+    assert str(compiled.derivation[-1].program) == str(whole.derivation[-1].program)
+    assert stages_by_kernel(times[0].module) == stages_by_kernel(
+        whole._compilation.code.main.module
+    )
