@@ -13,7 +13,7 @@ test: .venv/has-test device
 	$(BIN)/pytest -n 2
 
 # Full-size networks and the like, which take minutes each.
-test-slow: .venv/has-test device
+test-slow: .venv/has-test .venv/has-resnet device
 	$(BIN)/pytest -m slow
 
 lint: .venv/has-dev

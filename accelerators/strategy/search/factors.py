@@ -11,7 +11,7 @@ import numpy as np
 
 from accelerators.analysis.numbers import unwidened
 from accelerators.analysis.units import ProductUnit
-from accelerators.analysis.views import scalar_type
+from accelerators.analysis.views import UnmappableError, scalar_type
 from accelerators.strategy.search.estimate import Estimate, Grid
 from accelerators.strategy.search.grid import Blocks
 from accelerators.strategy.search.runs import loaded_runs
@@ -34,9 +34,15 @@ def loading(
         stays += ["always"] if all(blocks.setting.share(view) is not None for view in views) else []
     for stay in stays:
         estimate = Estimate(blocks.hardware)
-        for k, view in enumerate(views):
-            factor = _Factor(blocks, k, view, side, side == outer, unit.factors[side].memories)
-            factor.load(estimate, stay, cycles[k])
+        try:
+            for k, view in enumerate(views):
+                factor = _Factor(blocks, k, view, side, side == outer, unit.factors[side].memories)
+                factor.load(estimate, stay, cycles[k])
+        except UnmappableError:
+            # A factor that lies on the chip already may have no route to a panel.
+            if stay == "block":
+                raise
+            continue
         yield stay, estimate
 
 
