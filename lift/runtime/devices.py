@@ -69,6 +69,10 @@ class Device:
     def is_cached(self, source: str) -> bool:
         return disk_cache().get(self._key(source)) is not None
 
+    def keep_loaded(self, source: str, kernel: str, owner: object) -> None:
+        if self.listing.is_pocl:
+            pocl_cache().keep_loaded(self._key(source), kernel, owner)
+
     def _key(self, source: str) -> Key:
         return ("opencl", *self.listing.identity, processor_identity(), *self._options(), source)
 

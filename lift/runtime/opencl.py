@@ -19,6 +19,9 @@ from lift.runtime.shared import SharedExecutable
 if TYPE_CHECKING:
     import pyopencl as cl
 
+_MANY_KERNELS = 16
+"""A few such programs in turn are more than a driver may keep loaded."""
+
 
 def load(interface: Interface, device: Device, source: str, gpu: Gpu | None) -> Executable:
     """Build a module's source. `gpu` is what it was mapped for, if it has the GPU mapping."""
@@ -29,7 +32,9 @@ def load(interface: Interface, device: Device, source: str, gpu: Gpu | None) -> 
     program = device.build(source) if interface.module.kernels else None
     if program and gpu:
         check_kernels(program, interface.module, gpu, device)
-    return (_SharedOpenCL if device.shares_memory else _discrete)(interface, device, program)
+    if device.shares_memory:
+        return _SharedOpenCL(interface, device, program, source)
+    return _discrete(interface, device, program)
 
 
 def _launches(program: cl.Program | None, kernels: Sequence[Kernel]) -> list[tuple[Any, ...]]:
@@ -62,11 +67,16 @@ def _discrete(interface: Interface, device: Device, program: cl.Program | None) 
 
 
 class _SharedOpenCL(SharedExecutable):
-    def __init__(self, interface: Interface, device: Device, program: cl.Program | None) -> None:
+    def __init__(
+        self, interface: Interface, device: Device, program: cl.Program | None, source: str
+    ) -> None:
         import pyopencl as cl
 
         super().__init__(interface)
         self._cl, self._device, self._program = cl, device, program
+        self._source = source
+        names = {kernel.name for kernel in self.module.kernels}
+        self._to_keep = names if len(names) >= _MANY_KERNELS and not interface.runs_once else set()
         self._twin: Executable | None = None
         self._twin_lock = threading.Lock()
         module = self.module
@@ -112,6 +122,12 @@ class _SharedOpenCL(SharedExecutable):
         with self._twin_lock:
             self._twin = self._twin or _discrete(self.interface, self._device, self._program)
         return self._twin.run_on_device(inputs, targets)
+
+    def after_first_launch(self, kernel: Kernel) -> None:
+        super().after_first_launch(kernel)
+        if kernel.name in self._to_keep:
+            self._to_keep.remove(kernel.name)
+            self._device.keep_loaded(self._source, kernel.name, self)
 
     def enqueue(self, kernel: int) -> None:
         self._cl.enqueue_nd_range_kernel(self._device.queue, *self._launches[kernel])

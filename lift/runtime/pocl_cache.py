@@ -8,10 +8,12 @@ Lift's cache before a build, and stores what is new in it on exit, when the laun
 """
 
 import atexit
+import ctypes
 import functools
 import io
 import os
 import shutil
+import weakref
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -49,6 +51,17 @@ class PoclCache:
         self.has_compiled |= not restored
         yield
         self._builds.append(_Build(cache, key, self._program_folders() - before, restored))
+
+    def keep_loaded(self, key: Key, kernel: str, owner: object) -> None:
+        """Keep the code of a kernel that has been launched in memory, as long as `owner` lives.
+
+        PoCL keeps that of only the last 128, and loads any other afresh for each launch.
+        """
+        folders = {folder for build in self._builds if build.key == key for folder in build.folders}
+        for path in (path for folder in folders for path in folder.glob(f"{kernel}/*/*.so")):
+            with suppress(OSError):
+                handle = ctypes.c_void_p(ctypes.CDLL(str(path))._handle)
+                weakref.finalize(owner, ctypes.CDLL(None).dlclose, handle).atexit = False
 
     def _program_folders(self) -> set[Path]:
         return set(self.folder.glob("*/*"))

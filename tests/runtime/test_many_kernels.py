@@ -1,0 +1,30 @@
+"""Programs with more kernels than PoCL keeps loaded."""
+
+import gc
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lift
+from lift.runtime.devices import opencl_device
+
+
+def loaded_kernels():
+    return set(re.findall(r"\S+/stage\d+\.so", Path("/proc/self/maps").read_text()))
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it reads /proc")
+def test_their_code_stays_loaded_until_the_program_is_dropped():
+    if not opencl_device().listing.is_pocl:
+        pytest.skip("only PoCL is known to unload kernels")
+    count, xs = 140, np.zeros(8, np.float32)
+    stages = (f"let x{k + 1} = GeneratePar(8, i => x{k}[7 - i] + {k}) in " for k in range(count))
+    before = loaded_kernels()
+    compiled = lift.parse(f"def f(x0: [8]Float32) = {''.join(stages)} x{count}").compile(xs)
+    np.testing.assert_array_equal(compiled(xs), xs + sum(range(count)))
+    assert len(loaded_kernels() - before) == count
+    del compiled
+    gc.collect()
+    assert len(loaded_kernels() - before) < count
