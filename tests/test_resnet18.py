@@ -1,4 +1,4 @@
-"""examples/resnet18, against NumPy: with the checkpoint, and with a narrow one of random weights."""
+"""examples/resnet18 against NumPy, with the checkpoint and with a narrow one of random weights."""
 
 import numpy as np
 import pytest

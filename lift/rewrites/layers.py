@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from lift.ir.patterns import FOLD
+from lift.ir.patterns import FOLDS
 from lift.ir.primitives import is_call
 from lift.ir.terms import Binding, Function, Term, Var, unlet, walk
 from lift.rewrites.bindings import is_view
@@ -103,10 +103,19 @@ def _follow(step: Rewrite, names: _Names) -> _Names:
         found = [old[k] for k in origins(step.before.body, fused)]
     else:
         gone = {var.name for var, _ in before}.difference(var.name for var, _ in after)
+        joining = [(v, x) for v, x in before if gone and any(s.name in gone for s in (v, *x.free))]
+        names = names | {var: _weighed(names[var], value) for var, value in joining if names[var]}
         by_name = {var.name: each for var, each in _with_fused(before, names, gone).items()}
         made = by_name.get(step.site.stage or "", frozenset())
         found = [by_name.get(var.name, made) for var, _ in after]
     return _adopted(after, {var: each for (var, _), each in zip(after, found, strict=True)})
+
+
+def _weighed(parts: frozenset[_Part], stage: Term) -> frozenset[_Part]:
+    """By what a stage does now: one that was cut from a product may only convert its operand."""
+    chief = max(parts)
+    others = (part._replace(has_fold=False, work=-1) for part in parts - {chief})
+    return frozenset([chief._replace(has_fold=_has_fold(stage), work=arithmetic(stage)), *others])
 
 
 def _with_fused(stages: Sequence[Binding], names: _Names, fused: Collection[str]) -> _Names:
@@ -133,7 +142,7 @@ def _adopted(stages: Sequence[Binding], names: _Names) -> _Names:
 
 
 def _has_fold(stage: Term) -> bool:
-    return any(is_call(node, FOLD) for node in walk(stage))
+    return any(is_call(node, *FOLDS) for node in walk(stage))
 
 
 def _stages(function: Function) -> tuple[Binding, ...]:

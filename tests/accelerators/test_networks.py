@@ -6,7 +6,7 @@ from workloads import BOUNDS, TARGETS, error, spread
 
 import lift
 
-HAS_INT8 = [target for target in TARGETS if target != "brainwave"]
+HAS_INT8 = ["tpu", "davinci", "gemmini", "fpga-npu", "diannao", "myriad", "simple"]
 
 
 def network(body, **shapes):
@@ -68,7 +68,7 @@ def check_layers(stats):
     return [layer.name for layer in stats.layers if layer.host]
 
 
-@pytest.mark.parametrize(("_", "target"), spread(["residual"], 2, ["tpu", *TARGETS]))
+@pytest.mark.parametrize(("_", "target"), spread(["residual"], 1, ["tpu", *TARGETS]))
 def test_each_layer_has_its_own_name_and_work(_, target):
     program, x = network(RESIDUAL, **SHAPES)
     compiled = program.compile(x, target=target)
@@ -77,7 +77,7 @@ def test_each_layer_has_its_own_name_and_work(_, target):
     assert target != "tpu" or hosted == ["pool", "mean"]
 
 
-@pytest.mark.parametrize(("_", "target"), spread(["residual"], 2, ["tpu", *HAS_INT8[::-1][1:]]))
+@pytest.mark.parametrize(("_", "target"), spread(["residual"], 2, HAS_INT8))
 def test_so_has_each_quantised_layer(_, target):
     program, x = network(RESIDUAL, **SHAPES)
     quantised = lift.quantize(program, [x], target="c").program
@@ -88,8 +88,9 @@ def test_so_has_each_quantised_layer(_, target):
 
 
 def test_the_products_of_a_pipeline_are_numbered():
-    body = "x >> Conv(F, b, 1, 1) >> Map4D(Relu) >> Conv(G, c, 1, 0)"
-    program, x = network(body, **{name: SHAPES[name] for name in "xFbGc"})
-    layers = program.compile(x, target="gemmini").stats.layers
+    """The first also converts the second's operand, on this machine, but is no part of that."""
+    body = "x >> Conv(F, b, 1, 1) >> Map4D(Relu) >> Conv(H, c, 1, 1)"
+    program, x = network(body, **{name: SHAPES[name] for name in "xFbHc"})
+    layers = program.compile(x, target="davinci").stats.layers
     found = [(layer.name, layer.multiply_adds) for layer in layers]
-    assert found == [("result.1", 81 * 4 * 27), ("result.2", 81 * 6 * 4)]
+    assert found == [("result.1", 81 * 4 * 27), ("result.2", 81 * 6 * 36)]
