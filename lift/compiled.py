@@ -9,7 +9,7 @@ import numpy as np
 
 from lift.compilation import Compilation
 from lift.guard import guarded
-from lift.inputs import accept, arrange, device_array, first_on_device
+from lift.inputs import accept, arrange, device_array, first_on_device, host_copy, renamed
 from lift.ir.errors import InputError
 from lift.ir.memo import cached_property
 from lift.ir.terms import Function
@@ -33,6 +33,7 @@ class Compiled:
         compilation: Compilation,
         fixed: Mapping[str, Any],
         as_program: Callable[[Function], Program],
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
         function, bound = compilation.start.function, compilation.start.constants
         self._compilation = compilation
@@ -41,6 +42,7 @@ class Compiled:
         self._fixed = {name: value for name, value in fixed.items() if name not in bound}
         self._result = function.body.type
         self._as_program = as_program
+        self._aliases = aliases or {}
         self.target: str = compilation.target
 
         self._built = built = compilation.built
@@ -88,7 +90,7 @@ class Compiled:
             return self._finish(self._run(args))
         gives_out = "out" not in self._names or self._names.index("out") < len(args)
         out = named.pop("out", None) if gives_out else None
-        inputs = []
+        inputs, named = [], renamed(named, self._aliases)
         for param, arg in zip(self._params, arrange(self._names, args, named), strict=True):
             value, type = accept(param.name, arg, param.type)
             if type != param.type:
@@ -96,7 +98,7 @@ class Compiled:
                 raise InputError(
                     f"{param.name} was {param.type} when compiled, but is {type}", hint=hint
                 )
-            if param.name in self._fixed and value.item() != self._fixed[param.name]:
+            if param.name in self._fixed and host_copy(value).tolist() != self._fixed[param.name]:
                 was = f"{param.name} gives a size, and was {self._fixed[param.name]} when compiled"
                 raise InputError(f"{was}, but is {value}")
             inputs += flatten(value)

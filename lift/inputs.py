@@ -49,6 +49,16 @@ def arrange(names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any])
     return [given[name] for name in names]
 
 
+def renamed(named: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
+    """The same arguments, each under the name that its input has in the language."""
+    result: dict[str, Any] = {}
+    for name, value in named.items():
+        if (own := aliases.get(name, name)) in result:
+            raise InputError(f"the input {own} is given twice")
+        result[own] = value
+    return result
+
+
 def accept(name: str, value: Any, declared: Type | None) -> tuple[Value, Type]:
     """An input, converted to its declared scalar type if it has one; and the type that it has."""
     if isinstance(declared, Tuple) or (declared is None and isinstance(value, tuple)):

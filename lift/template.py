@@ -48,19 +48,36 @@ _LOOSE: dict[Type, Type] = {INT: LiteralType(NUMBER), FLOAT32: LiteralType(FLOAT
 class Template:
     """An entry def, with the rules that may be applied to it."""
 
-    def __init__(self, definition: Definition, rules: Catalogue) -> None:
+    def __init__(
+        self,
+        definition: Definition,
+        rules: Catalogue,
+        weights: Mapping[str, Value] | None = None,
+        text: str | None = None,
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
         self.definition = definition
         self.rules = rules
+        self.weights = dict(weights or {})
+        """The inputs that come with the program, and are always bound."""
+        self.text = text
+        """What it prints as, if not as its function."""
+        self.aliases = dict(aliases or {})
+        """The inputs' names, by those that they have in a model."""
         self.declared = declared_inputs(definition)
         """Each input's type, or None if it is untyped."""
         self._entries: dict[tuple[tuple[str, Type], ...], Entry] = {}
         self._lock = threading.Lock()
+        self.check()
+
+    def check(self) -> None:
+        """Raise the errors that show without any inputs."""
         if None not in self.declared.values():
             self.entry()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It goes to another process as its syntax, so its variables keep their names."""
-        return Template, (self.definition, self.rules)
+        return Template, (self.definition, self.rules, self.weights, self.text, self.aliases)
 
     def entry(self, types: Mapping[str, Type] | None = None) -> Entry:
         """The function with its sizes open. Untyped inputs have these types, or inferred ones."""
@@ -72,8 +89,13 @@ class Template:
                 self._entries[key] = open_entry(self.definition, dict(key))
             return self._entries[key]
 
+    def fixed(self, types: Mapping[str, Type]) -> tuple[str, ...]:
+        """The inputs whose values reach a size."""
+        return self.entry(types).fixed
+
     def arguments(self, given: Mapping[str, Any]) -> Arguments:
         """Convert a value for each input. Their sizes are not yet compared."""
+        given = {**self.weights, **given}
         accepted = {name: accept(name, given[name], type) for name, type in self.declared.items()}
         types = {name: type for name, (_, type) in accepted.items()}
         # Like a literal, a Python number for an untyped input takes the type that its use needs.
@@ -87,12 +109,12 @@ class Template:
                 accepted[param.name] = accept(param.name, given[param.name], param.type)
                 types[param.name] = param.type
         values = {name: value for name, (value, _) in accepted.items()}
-        fixed = {name: values[name].item() for name in self.entry(types).fixed}
+        fixed = {name: values[name].item() for name in self.fixed(types)}
         return Arguments(values, types, fixed)
 
     def instance(self, arguments: Arguments) -> Instance:
         function = specialise(self.definition, arguments.types, arguments.fixed)
-        return Instance(function, self.rules, arguments, self.definition)
+        return Instance(function, self.rules, arguments, self.definition, tuple(self.weights))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +140,10 @@ class Instance:
     rules: Catalogue
     arguments: Arguments
     definition: Definition
+    weights: tuple[str, ...] = ()
+    """They are bound, besides those that a method is told of."""
+    has_probes: bool = False
+    """Whether the function gives a stream's probes, after the def's own results."""
 
     def interpret(self, exact: bool) -> Value:
         check_result_fits(self.function.body.type)
@@ -129,7 +155,8 @@ class Instance:
     def start(self, target: Target[Any], exact: bool, bound: Iterable[str] = ()) -> Derivation:
         """With no steps yet."""
         rules = self.rules.over(target.rules)
-        return Derivation(self.function, rules, target.machine, exact, frozenset(bound))
+        constants = frozenset([*bound, *self.weights])
+        return Derivation(self.function, rules, target.machine, exact, constants)
 
     def derive(
         self, target: Target[Any], strategy: object, exact: bool, bound: Iterable[str] = ()
@@ -148,7 +175,7 @@ class Instance:
         bound: Iterable[str] = (),
     ) -> Build:
         """Derive, emit and build. Only a built kernel shows how large its groups may be."""
-        constants = {name: self.arguments.values[name] for name in bound}
+        constants = {name: self.arguments.values[name] for name in (*bound, *self.weights)}
         plan = self._tuned_plan(target, strategy, exact, constants)
 
         def build(limited: Target[Any], chosen: Strategy) -> Build:
@@ -167,7 +194,7 @@ class Instance:
         bound: Iterable[str] = (),
     ) -> Compilation:
         """`build`, or what an earlier one left in the cache."""
-        constants = {name: self.arguments.values[name] for name in bound}
+        constants = {name: self.arguments.values[name] for name in (*bound, *self.weights)}
         plan = self._tuned_plan(target, strategy, exact, constants)
         record = self._record(target, strategy, plan, exact, constants)
         start = self.start(target, exact, constants)
@@ -181,7 +208,7 @@ class Instance:
         return self._within_limits(target, strategy, plan, compile)
 
     def task(self, device: str, exact: bool, bound: Iterable[str]) -> store.Task:
-        return store.Task.of(self.function, self.rules, exact, bound, device)
+        return store.Task.of(self.function, self.rules, exact, {*bound, *self.weights}, device)
 
     def _record(
         self,
@@ -196,7 +223,7 @@ class Instance:
             return None
         types, fixed = list(map(str, self.arguments.types.values())), self.arguments.fixed
         how = "default" if strategy is None else strategy, bool(exact), sorted(bound)
-        request = target.identity, repr((types, fixed, how))
+        request = target.identity, repr((types, fixed, how, self.has_probes))
         return Record.of(self.definition, self.rules, plan, request)
 
     def _within_limits(

@@ -14,7 +14,7 @@ from lift.cli.console import note
 from lift.cli.loading import as_name
 from lift.cli.request import Request
 from lift.cli.shapes import EXAMPLE_LENGTH, known_type, missing_types
-from lift.inputs import Value, accept, arrange
+from lift.inputs import Value, accept, arrange, renamed
 from lift.ir.errors import DeviceError, InputError
 from lift.ir.types import Leaf, Type, assemble, byte_size, leaves, shape_of
 from lift.runtime.host import host_machine
@@ -65,7 +65,8 @@ def _gather(
     template: Template, request: Request, required: Collection[str] = (), assume: bool = False
 ) -> tuple[dict[str, Value], dict[str, Type]]:
     """The inputs that have data, and the types of the others."""
-    raw = _read(template, request)
+    request = request.renamed(template.aliases)
+    raw = _read(template, request) | template.weights
     # An integer input may be given as a size, since that is what it often is.
     as_inputs = {name: n for name, n in request.sizes.items() if name in template.declared}
     sizes = {name: n for name, n in request.sizes.items() if name not in as_inputs}
@@ -76,7 +77,7 @@ def _gather(
     given = {name: accept(name, value, template.declared[name]) for name, value in raw.items()}
     missing = missing_types(template, replace(request, sizes=sizes), given, assume)
     types = missing | {name: type for name, (_, type) in given.items()}
-    for name in template.entry({name: types[name] for name in template.declared}).fixed:
+    for name in template.fixed({name: types[name] for name in template.declared}):
         if name in missing:
             hint = f"Give its value, as in {name}=2."
             raise InputError(f"the input {name} is missing, and a size depends on it", hint=hint)
@@ -88,10 +89,11 @@ def _read(template: Template, request: Request) -> dict[str, Any]:
     raw: dict[str, Any] = {}
     for path in request.archives:
         arrays = {as_name(name): array for name, array in files.read_inputs(path).items()}
+        arrays = renamed(arrays, template.aliases)
         # An archive often holds more than inputs, such as the expected result.
-        used = {name: array for name, array in arrays.items() if name in template.declared}
+        used = {name: array for name, array in arrays.items() if name in _open(template)}
         if not used:
-            hint = f"The inputs are {', '.join(template.declared)}: savez(file, NAME=array)."
+            hint = f"The inputs are {', '.join(_open(template))}: savez(file, NAME=array)."
             raise InputError(f"{path} holds {', '.join(arrays) or 'nothing'}: no input", hint=hint)
         _add(raw, used)
     for name, text in request.values.items():
@@ -100,8 +102,12 @@ def _read(template: Template, request: Request) -> dict[str, Any]:
     return raw
 
 
+def _open(template: Template) -> list[str]:
+    return [name for name in template.declared if name not in template.weights]
+
+
 def _check_names(template: Template, names: Iterable[str]) -> None:
-    arrange(list(template.declared), (), dict.fromkeys([*template.declared, *names]))
+    arrange(_open(template), (), dict.fromkeys([*_open(template), *names]))
 
 
 def _add(values: dict[str, Any], more: Mapping[str, Any]) -> None:

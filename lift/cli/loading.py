@@ -12,6 +12,7 @@ from pathlib import Path
 from typer import BadParameter
 
 from lift.ir.errors import InputError, LiftError
+from lift.nn.onnx import model_template
 from lift.rewrites.catalogue import Catalogue
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.plans import replay
@@ -26,7 +27,15 @@ def as_name(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+def is_model(file: Path) -> bool:
+    return file.suffix.lower() == ".onnx"
+
+
 def load_template(file: Path, entry: str | None, rule_files: Iterable[Path] | None) -> Template:
+    if is_model(file):
+        if entry:
+            raise BadParameter("an ONNX model has no defs to choose from", param_hint="--entry")
+        return model_template(file, load_rules(None, rule_files))
     module = load_file(file)
     return Template(module.entry(entry and as_name(entry)), load_rules(module, rule_files))
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from typer import BadParameter
 
 from lift.cli.loading import as_name
+from lift.inputs import renamed
 from lift.ir.types import SCALARS, Scalar
 
 T = TypeVar("T")
 
 _LENGTH = "[0-9]{1,18}"
+_NAME = re.compile(r"[\w/][\w/.:-]*")
+"""Models call their inputs such things as input.1 and gpu_0/data:0."""
 _SHAPE = re.compile(rf"((?:{_LENGTH}(?:[xX×,]{_LENGTH})*)?)(?::(\w+))?")
 
 
@@ -46,6 +49,11 @@ class Request:
             _assignments(shapes, _shape, "--shape", "A=64x32 or A=64x32:Int"),
         )
 
+    def renamed(self, aliases: Mapping[str, str]) -> Request:
+        """An input of a model may be called by the model's own name for it."""
+        values, shapes = renamed(self.values, aliases), renamed(self.shapes, aliases)
+        return replace(self, values=values, shapes=shapes)
+
     def __bool__(self) -> bool:
         return any((self.values, self.archives, self.sizes, self.shapes))
 
@@ -57,7 +65,7 @@ def _assignments(
     for word in words or ():
         written, equals, text = word.partition("=")
         name, value = as_name(written), parse(text)
-        if not (equals and name.isidentifier()) or value is None:
+        if not (equals and _NAME.fullmatch(name)) or value is None:
             raise BadParameter(f"{word!r} is not of the form {example}", param_hint=kind)
         if name in parsed:
             raise BadParameter(f"{name} is given twice", param_hint=kind)

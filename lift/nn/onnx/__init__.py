@@ -1,0 +1,32 @@
+"""ONNX models as programs. A model is read into a `Graph`, which is written out as source text."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from typing import TYPE_CHECKING
+
+from lift.guard import guarded
+from lift.ir.errors import LiftError
+from lift.program import Program
+from lift.rewrites.catalogue import Catalogue
+from lift.template import Template
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+@guarded
+def from_onnx(model: str | os.PathLike[str] | ModelProto) -> Program:
+    """The program of an ONNX model, or of the file that holds one, with its weights bound."""
+    return Program(model_template(model, Catalogue()))
+
+
+def model_template(model: object, rules: Catalogue) -> Template:
+    if importlib.util.find_spec("onnx") is None:
+        hint = 'Install the extra, with `pip install ".[onnx]"` in Lift\'s folder.'
+        raise LiftError("reading an ONNX model needs the package onnx", hint=hint)
+    from lift.nn.onnx.reading import read_graph
+    from lift.nn.onnx.templates import template_of
+
+    return template_of(read_graph(model), rules)

@@ -1,0 +1,295 @@
+"""Operators on each element, with NumPy's broadcasting."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import reduce
+
+from lift.ir.sizes import Size, Symbol, maximum
+from lift.ir.types import BOOL, FLOAT64, Scalar
+from lift.nn.onnx.operators.registry import operator
+from lift.nn.onnx.reading import element_type
+from lift.nn.onnx.tensors import Shape, Tensor, UnsupportedError, generate, lengths, literal, mapped
+from lift.nn.onnx.writer import Call
+
+_PLAIN_CALL = re.compile(r"(\w+)\((?:(.*), )?\{0\}\)|(\w+)\(\{0\}, \{1\}\)")
+"""A formula that needs no lambda."""
+
+
+def common_shape(call: Call, *shapes: Shape) -> Shape:
+    def longer(a: Size, b: Size) -> Size:
+        if a == b or 1 in (a.constant, b.constant):
+            return b if a.constant == 1 else a
+        # An input's length may turn out to be 1. Any other that is open is taken not to.
+        names = [n for n in (a, b) if isinstance(n.atom, Symbol)]
+        if len(names) == 2 or (names and (a.constant or b.constant)):
+            call.conditions.append(
+                f"({' || '.join([f'{a} == {b}', *(f'{n} == 1' for n in names)])})"
+            )
+            return maximum(a, b) if len(names) == 2 else a if a.constant else b
+        call.require(a, "==", b, "the shapes don't broadcast")
+        return min(a, b, key=lambda n: n.weight)
+
+    rank = max(map(len, shapes))
+    aligned = [lengths([1] * (rank - len(shape))) + shape for shape in shapes]
+    return tuple(reduce(longer, column) for column in zip(*aligned, strict=True))
+
+
+def each(call: Call, formula: str, *xs: Tensor, type: Scalar | None = None) -> Tensor:
+    """The formula is a format, with a place for an element of each tensor."""
+    shape, type = common_shape(call, *(x.shape for x in xs)), type or xs[0].type
+    arrays = [x for x in xs if x.rank and (x.value is None or x.value.size != 1)]
+    if not arrays or len(arrays) > 1 + (len(shape) <= 4) or any(x.shape != shape for x in arrays):
+        return generate(shape, type, lambda i: formula.format(*(x.broadcast(i, shape) for x in xs)))
+    names = [f"e{k}" for k in range(len(arrays))]
+    if (
+        len(arrays) == len(xs)
+        and (match := _PLAIN_CALL.fullmatch(formula))
+        and formula.count("{") == len(xs)
+    ):
+        function = f"{match[1]}({match[2]})" if match[2] else match[1] or match[3]
+    else:
+        supply = iter(names)
+        elements = [next(supply) if x in arrays else x.broadcast(x.shape, x.shape) for x in xs]
+        head = names[0] if len(names) == 1 else f"({', '.join(names)})"
+        function = f"{head} => {formula.format(*elements)}"
+    source = arrays[0].text
+    if len(arrays) == 2:
+        source = f"Zip{f'{len(shape)}D' * (len(shape) > 1)}({source}, {arrays[1].text})"
+    return Tensor(f"{source} >> {mapped(function, len(shape))}", shape, type)
+
+
+def _unary(formula: str, type: Scalar | None = None) -> Callable[[Call, Tensor], Tensor]:
+    return lambda call, x: each(call, formula, x, type=type)
+
+
+def _binary(formula: str, type: Scalar | None = None) -> Callable[[Call, Tensor, Tensor], Tensor]:
+    return lambda call, a, b: each(call, formula, a, b, type=type)
+
+
+def _variadic(function: str) -> Callable[..., Tensor]:
+    def translate(call: Call, *xs: Tensor) -> Tensor:
+        places = [f"{{{k}}}" for k in range(len(xs))]
+        return each(call, reduce(lambda a, b: f"{function}({a}, {b})", places), *xs)
+
+    return translate
+
+
+_NAMESAKES = "Abs Ceil Cos Erf Exp Floor HardSwish Log Relu Round Sigmoid Sin Softplus Sqrt Tanh"
+_UNARY = {name: f"{name}({{0}})" for name in _NAMESAKES.split()} | {
+    "Neg": "-{0}",
+    "Not": "!{0}",
+    "BitwiseNot": "BitNot({0})",
+    "Reciprocal": "1 / {0}",
+    "Sign": "if {0} > 0 then 1 else if {0} < 0 then 0 - 1 else {0}",
+    "Softsign": "{0} / (1 + Abs({0}))",
+    "Mish": "{0} * Tanh(Softplus({0}))",
+    "Tan": "Sin({0}) / Cos({0})",
+    "Atan": "Atan2({0}, 1)",
+    "Asin": "Atan2({0}, Sqrt((1 - {0}) * (1 + {0})))",
+    "Acos": "Atan2(Sqrt((1 - {0}) * (1 + {0})), {0})",
+    "Sinh": "Tanh({0}) * (Exp({0}) + Exp(-{0})) / 2",
+    "Cosh": "(Exp({0}) + Exp(-{0})) / 2",
+    "Acosh": "Log({0} + Sqrt({0} - 1) * Sqrt({0} + 1))",
+}
+_BINARY = {
+    "Add": "Add({0}, {1})",
+    "Sub": "Sub({0}, {1})",
+    "Mul": "Mul({0}, {1})",
+    "And": "{0} && {1}",
+    "Or": "{0} || {1}",
+    "Xor": "{0} != {1}",
+    "BitwiseAnd": "BitAnd({0}, {1})",
+    "BitwiseOr": "BitOr({0}, {1})",
+    "BitwiseXor": "BitXor({0}, {1})",
+    "PRelu": "LeakyRelu({1}, {0})",
+}
+_RELATIONS = {
+    "Equal": "==",
+    "Less": "<",
+    "Greater": ">",
+    "LessOrEqual": "<=",
+    "GreaterOrEqual": ">=",
+}
+
+for _name, _formula in _UNARY.items():
+    operator(_name)(_unary(_formula))
+for _name, _formula in _BINARY.items():
+    operator(_name)(_binary(_formula))
+for _name, _relation in _RELATIONS.items():
+    operator(_name)(_binary(f"{{0}} {_relation} {{1}}", BOOL))
+for _name, _function in {"Sum": "Add", "Min": "Min", "Max": "Max"}.items():
+    operator(_name)(_variadic(_function))
+operator("IsNaN")(_unary("{0} != {0}", BOOL))
+
+
+@operator("Asinh")
+def asinh(call: Call, x: Tensor) -> Tensor:
+    """In Float64, since the logarithm of a number near 1 loses digits."""
+    size = "Log(Float64(Abs({0})) + Sqrt(Float64({0}) * Float64({0}) + 1))"
+    return each(call, f"{x.type}((if {{0}} < 0 then -1 else 1) * {size})", x)
+
+
+@operator("Atanh")
+def atanh(call: Call, x: Tensor) -> Tensor:
+    return each(call, f"{x.type}(Log((1 + Float64({{0}})) / (1 - Float64({{0}}))) / 2)", x)
+
+
+@operator("Mean")
+def mean(call: Call, *xs: Tensor) -> Tensor:
+    return each(call, f"({' + '.join(f'{{{k}}}' for k in range(len(xs)))}) / {len(xs)}", *xs)
+
+
+@operator("Div")
+def divide(call: Call, a: Tensor, b: Tensor) -> Tensor:
+    """ONNX rounds integers towards zero, and the language down."""
+    if a.type.kind != "int":
+        return each(call, "Div({0}, {1})", a, b)
+    return each(
+        call, "{0} / {1} + (if {0} % {1} != 0 && ({0} < 0) != ({1} < 0) then 1 else 0)", a, b
+    )
+
+
+@operator("Mod")
+def remainder(call: Call, a: Tensor, b: Tensor, fmod: int) -> Tensor:
+    """With `fmod`, it has the sign of the dividend."""
+    if not fmod or a.type.kind == "uint":
+        return each(call, "{0} % {1}", a, b)
+    if a.type.is_float:
+        return each(
+            call,
+            "if {0} == 0 && {1} != 0 && {1} == {1} then {0} else (if {0} < 0 then -1 else 1) * (Abs({0}) % Abs({1}))",
+            a,
+            b,
+        )
+    return each(
+        call, "{0} % {1} - (if {0} % {1} != 0 && ({0} < 0) != ({1} < 0) then {1} else 0)", a, b
+    )
+
+
+@operator("Pow")
+def power(call: Call, a: Tensor, b: Tensor) -> Tensor:
+    if a.type == b.type and a.type.is_float:
+        return each(call, "Pow({0}, {1})", a, b)
+    if a.type.is_integer and b.type.is_integer:
+        # Only 1 and -1 have a negative power that isn't rounded to 0.
+        exponent = f"{a.type}(if Abs({{0}}) == 1 then Abs({{1}}) else {{1}})"
+        return each(call, f"Pow({{0}}, {exponent})", a, b)
+    wide = a.type if a.type.is_float else FLOAT64
+    return each(call, f"{a.type}(Pow({wide}({{0}}), {wide}({{1}})))", a, b)
+
+
+@operator("BitShift", direction=("LEFT", "RIGHT"))
+def shift(call: Call, a: Tensor, b: Tensor, direction: str) -> Tensor:
+    return each(call, f"Shift{direction.title()}({{0}}, {{1}})", a, b)
+
+
+@operator("Where")
+def where(call: Call, test: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return each(call, "if {0} then {1} else {2}", test, a, b, type=a.type)
+
+
+@operator("IsInf")
+def is_infinite(call: Call, x: Tensor, detect_negative: int, detect_positive: int) -> Tensor:
+    tests = ["{0} == -Inf"] * bool(detect_negative) + ["{0} == Inf"] * bool(detect_positive)
+    return each(call, " || ".join(tests) or "False", x, type=BOOL)
+
+
+def type_for(code: int) -> Scalar:
+    if isinstance(type := element_type(code), str):
+        raise UnsupportedError(f"the type {type}")
+    return type
+
+
+def converted(call: Call, x: Tensor, type: Scalar) -> Tensor:
+    return x if x.type == type else each(call, f"{type}({{0}})", x, type=type)
+
+
+@operator("Cast", ignored=["saturate", "round_mode"])
+def cast(call: Call, x: Tensor, to: int) -> Tensor:
+    return converted(call, x, type_for(to))
+
+
+@operator("CastLike", ignored=["saturate", "round_mode"])
+def cast_like(call: Call, x: Tensor, like: Tensor) -> Tensor:
+    return converted(call, x, like.type)
+
+
+@operator("Clip")
+def clip(
+    call: Call, x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None
+) -> Tensor:
+    formula, operands = "{0}", [x]
+    for function, bound in (("Max", min), ("Min", max)):
+        if isinstance(bound, Tensor):
+            formula = f"{function}({formula}, {{{len(operands)}}})"
+            operands.append(bound)
+        elif bound is not None:
+            formula = f"{function}({formula}, {literal(bound, x.type)})"
+    return each(call, formula, *operands)
+
+
+@operator("LeakyRelu")
+def leaky_relu(call: Call, x: Tensor, alpha: float) -> Tensor:
+    return each(call, f"LeakyRelu({literal(alpha)}, {{0}})", x)
+
+
+@operator("Elu")
+def elu(call: Call, x: Tensor, alpha: float) -> Tensor:
+    return each(call, f"Elu({literal(alpha)}, {{0}})", x)
+
+
+@operator("Selu")
+def selu(call: Call, x: Tensor, alpha: float, gamma: float) -> Tensor:
+    return each(call, f"{literal(gamma)} * Elu({literal(alpha)}, {{0}})", x)
+
+
+@operator("Celu")
+def celu(call: Call, x: Tensor, alpha: float) -> Tensor:
+    scale = literal(alpha)
+    return each(call, f"Max({{0}}, 0) + Min({scale} * (Exp({{0}} / {scale}) - 1), 0)", x)
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(call: Call, x: Tensor, alpha: float, beta: float) -> Tensor:
+    return each(call, f"Clip(0, 1, {literal(alpha)} * {{0}} + {literal(beta)})", x)
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(call: Call, x: Tensor, alpha: float) -> Tensor:
+    return each(call, f"if {{0}} > {literal(alpha)} then {{0}} else 0", x)
+
+
+@operator("Swish")
+def swish(call: Call, x: Tensor, alpha: float) -> Tensor:
+    return each(
+        call, "Silu({0})" if alpha == 1 else f"{{0}} * Sigmoid({literal(alpha)} * {{0}})", x
+    )
+
+
+@operator("Shrink")
+def shrink(call: Call, x: Tensor, bias: float, lambd: float) -> Tensor:
+    if not x.type.is_float:
+        raise UnsupportedError("integers")
+    edge, step = literal(lambd), literal(bias)
+    above = f"if {{0}} > {edge} then {{0}} - {step} else 0"
+    return each(call, f"if {{0}} < -{edge} then {{0}} + {step} else {above}", x)
+
+
+@operator("Gelu", approximate=("none", "tanh"))
+def gelu(call: Call, x: Tensor, approximate: str) -> Tensor:
+    curve = "Tanh(0.7978845608028654 * ({0} + 0.044715 * {0} * {0} * {0}))"
+    return each(call, "Gelu({0})" if approximate == "none" else f"0.5 * {{0}} * (1 + {curve})", x)
+
+
+@operator("Dropout", fixed=["training_mode"], ignored=["seed"])
+def dropout(
+    call: Call, x: Tensor, ratio: Tensor | float = 0.5, training_mode: bool = False
+) -> list[Tensor]:
+    """Outside training nothing is dropped. Before opset 10, the mask had the type of the data."""
+    is_zero = isinstance(ratio, Tensor) and ratio.value is not None and not ratio.value.any()
+    if training_mode and not is_zero:
+        raise UnsupportedError("training_mode, which is random")
+    type = BOOL if call.opset >= 10 else x.type
+    return [x, generate(x.shape, type, lambda _: literal(1, type))]

@@ -1,0 +1,119 @@
+"""Products of matrices, and their like."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from lift.ir.sizes import Size, size
+from lift.ir.types import FLOAT32
+from lift.nn.onnx.operators.convolution import centred, zeros
+from lift.nn.onnx.operators.elementwise import common_shape
+from lift.nn.onnx.operators.registry import operator
+from lift.nn.onnx.operators.shapes import reshaped
+from lift.nn.onnx.tensors import Shape, Tensor, fold, generate, literal
+from lift.nn.onnx.writer import Call
+
+_INNER = "the inner lengths differ"
+
+
+@operator("Gemm")
+def general_product(
+    call: Call,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,  # noqa: N803 - ONNX's names
+    transB: int = 0,  # noqa: N803
+) -> Tensor:
+    left, right = -1 if transA else 1, -1 if transB else 1
+    (rows, inner), (other, columns) = a.shape[::left], b.shape[::right]
+    call.same([inner], [other], _INNER)
+    shape, c = (rows, columns), c if beta else None
+    call.same(
+        common_shape(call, shape, c.shape if c else ()), shape, "C is larger than the product"
+    )
+    is_plain = (alpha, left, right) == (1, 1, -1) and (not c or (beta, c.shape) == (1, (columns,)))
+    if is_plain and a.type == FLOAT32:
+        return Tensor(
+            f"{a.text} >> Dense({b.text}, {(c or zeros(call, columns)).text})", shape, a.type
+        )
+
+    def scaled(factor: float, text: str) -> str:
+        if factor != 1 and not a.type.is_float:
+            return f"{a.type}({literal(factor)} * Float64({text}))"
+        return text if factor == 1 else f"{literal(factor)} * {text}"
+
+    def element(i: Shape) -> str:
+        total = fold(
+            (inner,), lambda k: f"{a.at((i[0], *k)[::left])} * {b.at((*k, i[1])[::right])}"
+        )
+        return (f"{scaled(beta, c.broadcast(i, shape))} + " if c else "") + scaled(alpha, total)
+
+    return generate(shape, a.type, element)
+
+
+@operator("MatMul")
+def matrix_product(call: Call, a: Tensor, b: Tensor) -> Tensor:
+    """As in NumPy: a vector has no rows or no columns, and the leading dimensions broadcast."""
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
+    inner, batch = a.shape[-1], common_shape(call, a.shape[:-2], b.shape[:-2])
+    call.same([inner], [b.shape[-1 - len(columns)]], _INNER)
+
+    def element(i: Shape) -> str:
+        outer, row, column = i[: len(batch)], i[len(batch) :][: len(rows)], i[len(batch + rows) :]
+
+        def term(k: Shape) -> str:
+            left = a.broadcast(outer + row + k, batch + a.shape[-2:])
+            return f"{left} * {b.broadcast(outer + k + column, batch + b.shape[-2:])}"
+
+        return fold((inner,), term)
+
+    return generate(batch + rows + columns, a.type, element)
+
+
+@operator("MatMulInteger")
+def integer_product(
+    call: Call, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    if a_zero and a_zero.rank == 1 and a.rank > 1:
+        a_zero = call.let(reshaped(a_zero, (*a_zero.shape, size(1))), "zero")
+    return matrix_product(call, centred(call, a, a_zero, "left"), centred(call, b, b_zero, "right"))
+
+
+@operator("Einsum")
+def einsum(call: Call, *xs: Tensor, equation: str) -> Tensor:
+    operands, arrow, wanted = equation.replace(" ", "").partition("->")
+    terms = [_labels(text, x.rank) for text, x in zip(operands.split(","), xs, strict=True)]
+    extents: dict[str, Size] = {}
+    for labels, x in zip(terms, xs, strict=True):
+        for label, n in zip(labels, x.shape, strict=True):
+            (extents[label],) = common_shape(call, (extents.get(label, n),), (n,))
+    dots = sum(label.startswith(".") for label in extents)
+    if not arrow:
+        uses = Counter(operands.replace(",", "").replace(".", ""))
+        wanted = "..." + "".join(sorted(label for label, count in uses.items() if count == 1))
+    outer = _labels(wanted, len(wanted.replace("...", "")) + dots)
+    if not extents.keys() >= set(outer):
+        raise ValueError(f"the result of {equation} has a label that no operand has")
+    inner = [label for label in extents if label not in outer]
+
+    def element(i: Shape) -> str:
+        def term(k: Shape) -> str:
+            index = dict(zip(outer + inner, i + k, strict=True))
+            return " * ".join(
+                x.broadcast([index[n] for n in labels], tuple(extents[n] for n in labels))
+                for labels, x in zip(terms, xs, strict=True)
+            )
+
+        return fold(tuple(extents[label] for label in inner), term)
+
+    return generate(tuple(extents[label] for label in outer), xs[0].type, element)
+
+
+def _labels(text: str, rank: int) -> list[str]:
+    """The dimensions under an ellipsis are numbered from the last."""
+    front, dots, back = text.partition("...")
+    hidden = range(rank - len(front + back)) if dots else range(0)
+    return [*front, *(f".{k}" for k in reversed(hidden)), *back]

@@ -1,0 +1,124 @@
+"""Where the windows of a convolution or a pooling lie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lift.ir.sizes import Size, maximum, minimum, size
+from lift.nn.onnx.tensors import Shape, Tensor, choose, generate, grouped, lengths
+from lift.nn.onnx.writer import Call
+
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+Numbers = Sequence[int] | None
+
+
+@dataclass(frozen=True)
+class Axis:
+    length: Size
+    taps: Size
+    stride: int
+    dilation: int
+    before: Size
+    after: Size
+    count: Size
+
+    @property
+    def span(self) -> Size:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def reach(self) -> Size:
+        """The padding at the end, with what `ceil_mode` adds for the last window."""
+        return maximum(
+            self.after, (self.count - 1) * self.stride + self.span - self.length - self.before
+        )
+
+    def position(self, window: Size, tap: Size) -> Size:
+        """In the padded tensor."""
+        return window * self.stride + tap * self.dilation
+
+
+def each_axis(values: Numbers, count: int, default: int, name: str) -> Sequence[int]:
+    if values and (len(values) != count or min(values) < default):
+        raise ValueError(f"{name} needs {count} numbers of at least {default}, not {values}")
+    return values or [default] * count
+
+
+def axes_of(
+    call: Call,
+    x: Tensor,
+    kernel: Sequence[Size | int],
+    strides: Numbers,
+    dilations: Numbers,
+    pads: Numbers,
+    auto_pad: str,
+    ceil_mode: int = 0,
+) -> list[Axis]:
+    rank = len(kernel)
+    if not 0 < rank == x.rank - 2:
+        raise ValueError(f"a kernel of {rank} dimensions doesn't suit the shape {grouped(x.shape)}")
+    strides, dilations = (
+        each_axis(strides, rank, 1, "strides"),
+        each_axis(dilations, rank, 1, "dilations"),
+    )
+    amounts = lengths(each_axis(pads if auto_pad == "NOTSET" else None, 2 * rank, 0, "pads"))
+    axes = []
+    for k, (length, taps) in enumerate(zip(x.shape[2:], lengths(kernel), strict=True)):
+        stride, span = strides[k], (taps - 1) * dilations[k] + 1
+        before, after = amounts[k], amounts[rank + k]
+        if auto_pad.startswith("SAME"):
+            count = (length + (stride - 1)) // stride
+            total = maximum(span - 1 - (length - 1) % stride, size(0))
+            before = (total + (auto_pad == "SAME_LOWER")) // 2
+            after = total - before
+        else:
+            count = (length + before + after - span) // stride + 1
+        if ceil_mode and auto_pad == "NOTSET":
+            # No window starts in the padding at the end.
+            rounded_up = (length + before + after - span + (stride - 1)) // stride + 1
+            is_safe = (span - after - stride).interval[0] >= 0
+            count = (
+                rounded_up if is_safe else minimum(rounded_up, (length + before - 1) // stride + 1)
+            )
+        if count.constant is not None:
+            call.require(count, ">=", 1, "the kernel is larger than the padded input")
+        axes.append(Axis(length, taps, stride, dilations[k], before, after, count))
+    return axes
+
+
+def padded(call: Call, x: Tensor, before: Shape, after: Shape, fill: str) -> Tensor:
+    """The last dimensions get these amounts, of which a negative one cuts."""
+    zeros = lengths([0] * (x.rank - len(before)))
+    sides = list(zip(zeros + before, x.shape, zeros + after, strict=True))
+    if all(n.constant == 0 for n in before + after):
+        return x
+
+    def element(indices: Shape) -> str:
+        tests = []
+        for i, (left, length, right) in zip(indices, sides, strict=True):
+            tests += [f"{left} <= {i}"] * (left.interval[1] > 0)
+            tests += [f"{i} < {left + length}"] * (right.interval[1] > 0)
+        return choose(tests, x.at(map(Size.__sub__, indices, zeros + before)), fill)
+
+    shape = tuple(left + length + right for left, length, right in sides)
+    return call.let(generate(shape, x.type, element), "padded")
+
+
+def with_padding(call: Call, x: Tensor, axes: Sequence[Axis], fill: str) -> Tensor:
+    return padded(call, x, tuple(a.before for a in axes), tuple(a.reach for a in axes), fill)
+
+
+def positions(axes: Sequence[Axis], windows: Shape, taps: Shape) -> Shape:
+    return tuple(map(Axis.position, axes, windows, taps))
+
+
+def padding_text(axes: Sequence[Axis]) -> str:
+    """As nn.lift takes it."""
+    return grouped([*(a.before for a in axes), *(a.reach for a in axes)])
+
+
+def is_square(axes: Sequence[Axis]) -> bool:
+    """Whether one stride and one padding describe them, as the short layers of nn.lift need."""
+    amounts = {n for a in axes for n in (a.before, a.reach)}
+    return len(amounts) == len({a.stride for a in axes}) == max(a.dilation for a in axes) == 1

@@ -1,0 +1,191 @@
+"""From a file or a `ModelProto` to a `Graph`."""
+
+from __future__ import annotations
+
+import graphlib
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, TensorProto, helper, numpy_helper
+
+from lift.ir.errors import InputError
+from lift.ir.scalars import Values
+from lift.ir.types import FLOAT8, Scalar, scalar_of
+from lift.nn.onnx.graph import Graph, Input, Node
+from lift.runtime.constants import held
+
+OWN_DOMAINS = ("", "ai.onnx")
+_DAMAGED = "The file may be damaged or cut short. Export or download it again."
+_NO_NAMES = ("?", "None", "-1")
+"""What some exporters call every open length, equal or not."""
+
+
+def read_graph(source: object) -> Graph:
+    if isinstance(source, onnx.ModelProto):
+        model, title, name, folder = source, "the model", source.graph.name, None
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source)
+        model, title, name, folder = _read_model(path), str(path), path.stem, path.parent
+    else:
+        raise InputError(f"from_onnx needs a path or a ModelProto, not {type(source).__name__}")
+    if not (model.graph.output and model.opset_import):
+        lacks = "opset" if model.graph.output else "graph with an output"
+        raise InputError(f"{title} is not a whole ONNX model: it has no {lacks}", hint=_DAMAGED)
+    try:
+        if model.functions:
+            model = onnx.inliner.inline_local_functions(model)
+        return Reader(opset_of(model.opset_import), folder).graph(model.graph, name)
+    except (ValueError, TypeError, KeyError, RuntimeError, onnx.checker.ValidationError) as error:
+        raise InputError(f"{title} is not a valid ONNX model: {error}", hint=_DAMAGED) from None
+
+
+def opset_of(imports: Iterable[onnx.OperatorSetIdProto]) -> int:
+    return max((each.version for each in imports if each.domain in OWN_DOMAINS), default=0)
+
+
+def element_type(code: int) -> Scalar | str:
+    """The language's type for one of ONNX's, or else its name. Their Float8s round differently."""
+    if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
+        return f"number {code}"
+    scalar = scalar_of(np.dtype(helper.tensor_dtype_to_np_dtype(code)))
+    return scalar if scalar and scalar != FLOAT8 else TensorProto.DataType.Name(code).lower()
+
+
+def _read_model(path: Path) -> onnx.ModelProto:
+    try:
+        data = path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise InputError(f"can't read {path}: {getattr(error, 'strerror', error)}") from None
+    try:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError:
+        is_pointer = data.startswith(b"version https://git-lfs")
+        hint = "It only points to one: fetch that with `git lfs pull`." if is_pointer else _DAMAGED
+        raise InputError(f"{path} is not an ONNX model", hint=hint) from None
+
+
+@dataclass(frozen=True)
+class Reader:
+    opset: int
+    folder: Path | None = None
+    """Where external data lies."""
+
+    def graph(self, graph: onnx.GraphProto, name: str) -> Graph:
+        constants = {each.name: self._array(each) for each in graph.initializer}
+        constants |= {each.values.name: self._sparse(each) for each in graph.sparse_initializer}
+        inputs = {each.name: _input(each.type) for each in graph.input}
+        inputs = {key: each for key, each in inputs.items() if key not in constants}
+        outputs = tuple(each.name for each in graph.output)
+        nodes = _needed([self.node(each, {}) for each in graph.node], outputs)
+        if not all(isinstance(text, str) for text in (name, *inputs, *constants, *outputs)):
+            raise ValueError("a name is not UTF-8")
+        return Graph(name, inputs, constants, nodes, outputs)
+
+    def node(self, node: onnx.NodeProto, outer: Mapping[str, Any]) -> Node:
+        """In the body of a function, an attribute may stand for one of the caller's."""
+        if not all(isinstance(text, str) for text in (node.op_type, node.name, *node.output)):
+            raise ValueError("a name is not UTF-8")
+        attributes = {
+            each.name: outer[each.ref_attr_name] if each.ref_attr_name else self.attribute(each)
+            for each in node.attribute
+            if each.ref_attr_name in ("", *outer)
+        }
+        operator = node.op_type if node.domain in OWN_DOMAINS else f"{node.domain}.{node.op_type}"
+        is_large = any(isinstance(value, np.ndarray | Graph) for value in attributes.values())
+        encoded = b"" if is_large else node.SerializeToString()
+        inputs, outputs = tuple(node.input), tuple(node.output)
+        return Node(operator, self.opset, node.name, inputs, outputs, attributes, encoded)
+
+    def attribute(self, attribute: AttributeProto) -> Any:
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                return self._array(attribute.t)
+            case AttributeProto.SPARSE_TENSOR:
+                return self._sparse(attribute.sparse_tensor)
+            case AttributeProto.GRAPH:
+                return self.graph(attribute.g, attribute.name)
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return [each.decode(errors="replace") for each in attribute.strings]
+        return helper.get_attribute_value(attribute)
+
+    def _array(self, tensor: TensorProto) -> Values:
+        if min(tensor.dims, default=0) < 0:
+            raise ValueError(f"{tensor.name!r} has a negative length")
+        if tensor.data_location != TensorProto.EXTERNAL:
+            return held(numpy_helper.to_array(tensor))
+        type = element_type(tensor.data_type)
+        if isinstance(type, str):
+            raise InputError(f"{tensor.name!r} holds {type}, which is not a type of the language")
+        return held(self._external(tensor, type.dtype).reshape(tuple(tensor.dims)))
+
+    def _external(self, tensor: TensorProto, dtype: np.dtype[Any]) -> Values:
+        entries = {each.key: each.value for each in tensor.external_data}
+        location, count = Path(entries.get("location", "")), math.prod(tensor.dims)
+        lies = f"the data of {tensor.name!r} lies in"
+        if self.folder is None:
+            hint = "Give from_onnx the model's path, or let onnx.load read its external data."
+            raise InputError(f"{lies} {location}, and a ModelProto has no folder", hint=hint)
+        if location.is_absolute() or ".." in location.parts:
+            raise InputError(f"{lies} {location}, which is outside the model's folder")
+        path, offset = self.folder / location, int(entries.get("offset", 0))
+        try:
+            if not 0 <= offset <= path.stat().st_size - count * dtype.itemsize:
+                raise InputError(f"{lies} {path}, which is too short", hint=_DAMAGED)
+            return np.fromfile(path, dtype.newbyteorder("<"), count, offset=offset)
+        except OSError as error:
+            hint = "A model's external data must stay beside it."
+            raise InputError(f"{lies} {path}: {error.strerror}", hint=hint) from None
+
+    def _sparse(self, tensor: onnx.SparseTensorProto) -> Values:
+        values, indices = self._array(tensor.values), self._array(tensor.indices)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        flat = np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim > 1 else indices
+        dense.flat[flat] = values
+        return held(dense)
+
+
+def _input(type: onnx.TypeProto) -> Input:
+    kind = type.WhichOneof("value") or "missing"
+    if kind != "tensor_type":
+        return Input(None, kind.removesuffix("_type"))
+    tensor = type.tensor_type
+    shape = tuple(map(_length, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Input(shape, element_type(tensor.elem_type))
+
+
+def _length(dimension: onnx.TensorShapeProto.Dimension) -> int | str:
+    if dimension.HasField("dim_value") and dimension.dim_value >= 0:
+        return dimension.dim_value
+    return "" if dimension.dim_param in _NO_NAMES else str(dimension.dim_param)
+
+
+def _reads(node: Node) -> list[str]:
+    inner = [name for branch in node.branches for each in branch.nodes for name in _reads(each)]
+    return [*node.inputs, *inner, *(name for branch in node.branches for name in branch.outputs)]
+
+
+def _needed(nodes: Sequence[Node], outputs: Iterable[str]) -> tuple[Node, ...]:
+    """The model's own order is kept, unless it breaks ONNX's rule that writers come first."""
+    writers = {name: k for k, node in enumerate(nodes) for name in node.outputs if name}
+    before: dict[int, list[int]] = {}
+    pending = [writers[name] for name in outputs if name in writers]
+    while pending:
+        if (k := pending.pop()) not in before:
+            before[k] = [writers[name] for name in _reads(nodes[k]) if name in writers]
+            pending += before[k]
+    if all(j < k for k, earlier in before.items() for j in earlier):
+        return tuple(nodes[k] for k in sorted(before))
+    try:
+        return tuple(nodes[k] for k in graphlib.TopologicalSorter(before).static_order())
+    except graphlib.CycleError as error:
+        raise ValueError(f"{nodes[error.args[1][0]]} depends on itself") from None

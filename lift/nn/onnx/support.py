@@ -1,0 +1,97 @@
+"""What a graph needs that is missing, and which of its inputs reach a size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import onnx
+
+from lift.ir.errors import InputError, ProgramError
+from lift.nn.onnx.folding import FOLDS
+from lift.nn.onnx.graph import Graph, Node
+from lift.nn.onnx.operators import EXPANDED, OPERATORS
+from lift.nn.onnx.reading import Reader
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+"""An operator is taken in other opsets too, if it is there as it is in one of these."""
+
+
+@cache
+def schema_of(operator: str, opset: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(operator, opset)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+@cache
+def defaults_of(operator: str, opset: int) -> Mapping[str, Any]:
+    """They change between opsets, so they come from ONNX's own definitions."""
+    schema = schema_of(operator, opset)
+    values = (
+        {name: each.default_value for name, each in schema.attributes.items()} if schema else {}
+    )
+    return {name: Reader(opset).attribute(value) for name, value in values.items() if value.type}
+
+
+def missing_in(node: Node) -> Iterator[str]:
+    """All that shows without any shapes."""
+    name, schema = node.operator, schema_of(node.operator, node.opset)
+    if name not in OPERATORS and name not in EXPANDED:
+        yield f"the operator {name}"
+    elif schema is None or not _is_known(schema, node.opset):
+        yield f"the operator {name} of opset {node.opset}"
+    else:
+        operator, defaults = OPERATORS.get(name), defaults_of(name, node.opset)
+        for key, value in node.attributes.items():
+            is_default = key in defaults and value == defaults[key]
+            if key not in schema.attributes:
+                yield f"{name} with the attribute {key}"
+            elif operator and not is_default and not operator.takes(key, value):
+                yield f"{name} with {key} = {value}"
+
+
+def _is_known(schema: onnx.defs.OpSchema, opset: int) -> bool:
+    if opset < OLDEST_OPSET:
+        later = schema_of(schema.name, OLDEST_OPSET)
+        return later is not None and later.since_version == schema.since_version
+    return schema.since_version <= NEWEST_OPSET and opset <= onnx.defs.onnx_opset_version()
+
+
+def check_form(node: Node) -> None:
+    """The number of inputs and outputs, and the types of the attributes."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": node.opset}
+    proto = onnx.NodeProto.FromString(node.encoded)
+    proto.domain = ""
+    try:
+        if node.encoded:
+            onnx.checker.check_node(proto, context)
+    except (onnx.checker.ValidationError, UnicodeDecodeError) as error:
+        raise InputError(f"the node {node} is not valid: {str(error).splitlines()[0]}") from None
+
+
+def fixed_inputs(graph: Graph) -> tuple[str, ...]:
+    """The inputs whose values a size depends on."""
+    needed: set[str] = set()
+    for node in reversed(list(graph.every_node())):
+        if operator := OPERATORS.get(node.operator):
+            pairs = zip(operator.parameters, node.inputs, strict=False)
+            needed.update(name for parameter, name in pairs if parameter in operator.fixed)
+        elif node.operator in EXPANDED:
+            needed.update(node.inputs[k] for k in EXPANDED[node.operator] if k < len(node.inputs))
+        if node.operator in FOLDS and not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+    return tuple(name for name in graph.inputs if name in needed)
+
+
+def refusal(graph: Graph, missing: Mapping[str, Iterable[str]]) -> ProgramError:
+    """One error for all that is missing, each with the places that need it."""
+    lines = []
+    for what, places in missing.items():
+        first, *others = dict.fromkeys(places)
+        lines.append(f"\n  {what}, at {first}" + f" and {len(others)} more" * bool(others))
+    message = f"{graph.name or 'the model'} needs what Lift doesn't support:{''.join(lines)}"
+    return ProgramError(message, hint="docs/onnx.md lists the operators and their limits.")

@@ -1,0 +1,99 @@
+"""A graph as a `Template`: one text for all shapes if there is one, and else a text for each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lift.inputs import accept, host_copy
+from lift.ir.errors import ProgramError
+from lift.ir.types import Scalar, Type, array_of
+from lift.nn.onnx.graph import Graph
+from lift.nn.onnx.support import fixed_inputs
+from lift.nn.onnx.tensors import Tensor, UndecidedError, lengths
+from lift.nn.onnx.translation import Translation, declared_inputs, input_names, translate
+from lift.nn.onnx.writer import Writer
+from lift.rewrites.catalogue import Catalogue
+from lift.syntax.entry import Entry, specialise
+from lift.syntax.modules import SHIPPED, Definition, load_text
+from lift.template import Arguments, Instance, Template
+
+
+def template_of(graph: Graph, rules: Catalogue) -> Template:
+    writer = Writer()
+    inputs = declared_inputs(graph, writer) | dict.fromkeys(fixed_inputs(graph))
+    try:
+        translation = translate(graph, writer, inputs)
+    except UndecidedError:
+        return Deferred(graph, rules)
+    try:
+        return _template(graph, translation, rules)
+    except ProgramError:
+        # Two size names are never one size to the language, though they may be to ONNX.
+        if any(n.symbols for x in inputs.values() if x for n in x.shape):
+            return Deferred(graph, rules)
+        raise
+
+
+def _template(graph: Graph, translation: Translation, rules: Catalogue) -> Template:
+    text, names = translation.text, input_names(graph)
+    return Template(_definition(graph, text), rules, translation.weights, text, names)
+
+
+def _definition(graph: Graph, text: str) -> Definition:
+    return load_text(text, f"<{graph.name or 'model'}>", SHIPPED).entry()
+
+
+class Deferred(Template):
+    """A model whose very text depends on its inputs, as the rank of a sum does on its axes.
+
+    Its own def only declares them.
+    """
+
+    def __init__(self, graph: Graph, rules: Catalogue) -> None:
+        writer = Writer()
+        self._graph, self._names = graph, input_names(graph)
+        self._fixed = tuple(self._names[name] for name in fixed_inputs(graph))
+        parameters = [
+            f"{x.text}: {array_of(x.shape, x.type)}" if x else self._names[name]
+            for name, x in declared_inputs(graph, writer).items()
+        ]
+        text = f"def {writer.name(graph.name or 'model')}({', '.join(parameters)}) = 0"
+        super().__init__(_definition(graph, text), rules, aliases=self._names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Deferred, (self._graph, self.rules)
+
+    def check(self) -> None:
+        """Translating has found all that shows without any inputs."""
+
+    def entry(self, types: Mapping[str, Type] | None = None) -> Entry:
+        cause = f"the values of {', '.join(self._fixed)}" if self._fixed else "its inputs' shapes"
+        hint = "It is written when they are given: run it, or compile it."
+        raise ProgramError(f"the source of {self.definition.name} depends on {cause}", hint=hint)
+
+    def fixed(self, types: Mapping[str, Type]) -> tuple[str, ...]:
+        return self._fixed
+
+    def arguments(self, given: Mapping[str, Any]) -> Arguments:
+        values, types = {}, {}
+        for name, each in zip(self.declared, self._graph.inputs.values(), strict=True):
+            assert isinstance(each.type, Scalar)
+            declared = self.declared[name] or array_of(np.shape(given[name]), each.type)
+            values[name], types[name] = accept(name, given[name], declared)
+        fixed = {name: host_copy(values[name]).tolist() for name in self._fixed}
+        return Arguments(values, types, fixed)
+
+    def instance(self, arguments: Arguments) -> Instance:
+        specialise(self.definition, arguments.types, {})
+        writer, inputs = Writer(), {}
+        for key, name in input_names(self._graph, writer).items():
+            array, type = arguments.values[name], self._graph.inputs[key].type
+            assert isinstance(type, Scalar)
+            value = host_copy(array) if name in self._fixed else None
+            inputs[key] = Tensor(name, lengths(array.shape), type, value)
+        inner = _template(self._graph, translate(self._graph, writer, inputs), self.rules)
+        return inner.instance(replace(inner.arguments(arguments.values), fixed=arguments.fixed))

@@ -1,0 +1,128 @@
+"""The source text of a model, as it grows: names, `let`s and weights."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from lift.ir.prover import Comparison, compare, decide
+from lift.ir.scalars import Values
+from lift.ir.sizes import Size
+from lift.ir.types import FLOAT8, Scalar, array_of, scalar_of
+from lift.nn.onnx.tensors import LOOP_NAMES, Tensor, UnsupportedError, grouped, lengths, literal
+from lift.runtime.constants import held
+from lift.syntax.modules import built_in_names, shipped
+
+_KEYWORDS = ("def", "rule", "inexact", "where", "import", "let", "in", "if", "then", "else", "Unit")
+_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
+_LONGEST_NAME = 60
+_WIDTH = 100
+
+
+@dataclass
+class Writer:
+    taken: set[str] = field(
+        default_factory=lambda: {*_KEYWORDS, *built_in_names(), *shipped("nn.lift").definitions}
+    )
+    lets: dict[str, str] = field(default_factory=dict)
+    weights: dict[str, Tensor] = field(default_factory=dict)
+
+    def name(self, hint: str) -> str:
+        """A new name of the language, as like the model's as it can be."""
+        stem = unicodedata.normalize("NFC", hint)
+        if not (stem.isidentifier() and _NAME.fullmatch(stem) and stem.strip("_")):
+            stem = re.sub(r"[^A-Za-z0-9]+", "_", stem)[-_LONGEST_NAME:].strip("_")
+            stem = stem if stem[:1].isalpha() else f"t{stem}"
+        stem += "_" * bool(re.fullmatch(LOOP_NAMES, stem))
+        names = itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2)))
+        self.taken.add(name := next(each for each in names if each not in self.taken))
+        return name
+
+    def let(self, tensor: Tensor, hint: str) -> Tensor:
+        if tensor.value is not None or tensor.text in self.taken:
+            return tensor
+        self.lets[name := self.name(hint)] = tensor.text
+        return replace(tensor, text=name)
+
+    def constant(self, value: Values, hint: str, type: Scalar | None = None) -> Tensor:
+        """A scalar is a literal, and an array a weight, unless there are open sizes in it."""
+        type = type or scalar_of(value.dtype)
+        if type is None or type == FLOAT8:
+            raise UnsupportedError(f"a tensor of {value.dtype}")
+        text = self.name(hint) if value.ndim else literal(value.item(), type)
+        tensor = Tensor(text, lengths(value.shape), type, value)
+        if value.ndim and value.dtype == object:
+            self.lets[text] = _listed(value.tolist(), type)
+        elif value.ndim:
+            self.weights[text] = tensor
+        return tensor
+
+    def finish(
+        self, name: str, inputs: Sequence[Tensor], results: Sequence[Tensor]
+    ) -> tuple[str, Mapping[str, Values]]:
+        """The text and its weights, without what the results don't use."""
+        body = grouped(each.text for each in results) if len(results) > 1 else results[0].text
+        used, lines = set(_NAME.findall(body)), [f"  {body}\n"]
+        for key, text in reversed(self.lets.items()):
+            if key in used:
+                used.update(_NAME.findall(text))
+                gap = " " if len(key) + len(text) + len("  let  =  in") <= _WIDTH else "\n    "
+                lines.append(f"  let {key} ={gap}{text} in")
+        weights = [tensor for key, tensor in self.weights.items() if key in used]
+        parameters = [f"{x.text}: {array_of(x.shape, x.type)}" for x in (*inputs, *weights)]
+        head = f"def {self.name(name or 'model')}(" + ",".join(f"\n    {p}" for p in parameters)
+        text = "\n".join(['import "nn.lift"', "", f"{head}) =", *reversed(lines)])
+        return text, {x.text: held(x.value) for x in weights if x.value is not None}
+
+
+@dataclass
+class Call:
+    """What an operator knows of its node, and how it adds to the text."""
+
+    writer: Writer
+    name: str
+    opset: int
+    types: tuple[Scalar, ...]
+    """Of the inputs that are given."""
+    outputs: tuple[str, ...]
+    conditions: list[str] = field(default_factory=list)
+    """On open sizes. They become a `Require` around each result."""
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.outputs) and bool(self.outputs[output])
+
+    def let(self, tensor: Tensor, role: str) -> Tensor:
+        return self.writer.let(tensor, f"{self.name}_{role}")
+
+    def constant(self, value: Values, role: str) -> Tensor:
+        return self.writer.constant(value, f"{self.name}_{role}")
+
+    def require(self, left: Size, relation: str, right: Size | int, fault: str) -> None:
+        condition: Comparison = compare(left, relation, right)
+        answer = decide(condition)
+        if answer is False:
+            raise ValueError(f"{fault} ({condition} doesn't hold)")
+        if answer is None:
+            self.conditions.append(str(condition))
+
+    def same(self, shape: Sequence[Size], other: Sequence[Size], fault: str) -> None:
+        if len(shape) != len(other):
+            raise ValueError(f"{fault} ({grouped(shape)} is not {grouped(other)})")
+        for left, right in zip(shape, other, strict=True):
+            if left != right:
+                self.require(left, "==", right, fault)
+
+    def result(self, tensor: Tensor, hint: str) -> Tensor:
+        if self.conditions and tensor.value is None:
+            conditions = " && ".join(dict.fromkeys(self.conditions))
+            tensor = replace(tensor, text=f"Require({conditions}, {tensor.text})")
+        return self.writer.let(tensor, hint)
+
+
+def _listed(items: object, type: Scalar) -> str:
+    if isinstance(items, list):
+        return f"[{', '.join(_listed(item, type) for item in items)}]"
+    return literal(items, type)
