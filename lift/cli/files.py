@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import secrets
-import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Collection, Iterator
@@ -16,6 +13,7 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.typing import NDArray
 
+from lift.atomic import WRITE_HINT, destination_of, replacing
 from lift.cli.tables import fit_rank, format_table, parse_number, parse_table
 from lift.ir.errors import InputError, LiftWarning, writing
 
@@ -33,7 +31,6 @@ __all__ = [
     "write_text",
 ]
 
-_WRITE_HINT = "Check that its folder exists, is writable and has room."
 _SEPARATORS = {".csv": ",", ".txt": " "}
 _RESULT_SUFFIXES = (".npy", ".npz", *_SEPARATORS, ".png")
 _WHITE = 255
@@ -81,8 +78,8 @@ def check_writable(path: str | Path, suffixes: Collection[str] | None = _RESULT_
             f"can't tell which format to write {path} in",
             hint=f"End its name in {_either(suffixes)}.",
         )
-    with writing(path, _WRITE_HINT):
-        tempfile.TemporaryFile(dir=_destination(path).parent).close()
+    with writing(path, WRITE_HINT):
+        tempfile.TemporaryFile(dir=destination_of(path).parent).close()
 
 
 def write_result(path: str | Path, result: object) -> None:
@@ -95,7 +92,7 @@ def write_result(path: str | Path, result: object) -> None:
             f"{path} can hold one array, but the result is a tuple of {len(result)}",
             hint=f"Write it to {path.with_suffix('.npz')}.",
         )
-    with _replacing(path) as file:
+    with replacing(path) as file:
         if suffix == ".npz":
             parts = result if isinstance(result, tuple) else (result,)
             arrays: dict[str, Any] = dict(_leaves(parts, "arr"))
@@ -115,7 +112,7 @@ def write_text(path: str | Path, text: str) -> None:
 
 def write_bytes(path: str | Path, content: bytes) -> None:
     """Save a file, whole or not at all."""
-    with _replacing(Path(path)) as file:
+    with replacing(Path(path)) as file:
         file.write(content)
 
 
@@ -226,35 +223,6 @@ def _to_image(array: NDArray[Any], path: Path) -> Image:
 
 def _unsuitable(path: Path, limit: str) -> InputError:
     return InputError(f"{path} can hold {limit}", hint=f"Write it to {path.with_suffix('.npy')}.")
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` only once it is complete."""
-    with writing(path, _WRITE_HINT):
-        destination = _destination(path)
-        # Unlike those of tempfile, a file opened by name gets the user's usual permissions.
-        draft = destination.with_name(f".lift-{secrets.token_hex(8)}.tmp")
-        try:
-            with draft.open("xb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            if destination.exists():
-                shutil.copymode(destination, draft)
-            draft.replace(destination)
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-def _destination(path: Path) -> Path:
-    """The file that writing to `path` replaces: a link stays, and what it points to changes."""
-    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
-        raise InputError(
-            f"can't write {path}: it is {'read-only' if path.is_file() else 'not a regular file'}",
-            hint="Choose another name.",
-        )
-    return Path(os.path.realpath(path))
 
 
 def _either(choices: Collection[str]) -> str:

@@ -73,10 +73,12 @@ def opencl_array(name: str, value: Any) -> OpenCLArray | None:
 class OpenCLQueue:
     """A `Queue` whose blocks are buffers."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, is_aside: bool = False) -> None:
+        """One that is aside isn't ordered with the kernels, so its copies can overlap them."""
         import pyopencl as cl
 
-        self._cl, self._device, self._queue = cl, device, device.queue
+        self._cl, self._device = cl, device
+        self._queue = cl.CommandQueue(device.context) if is_aside else device.queue
 
     @contextmanager
     def session(self) -> Iterator[None]:

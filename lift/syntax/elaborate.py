@@ -146,9 +146,24 @@ class Elaborator(Builder):
             return Numeral(Decimal("Infinity"), True, site)
         if name in PAD_MODES:
             return Word(name)
+        if name == "Probe":
+            return Closure(name, ("name", "x"), self._probe, site)
         if name == "Require":
             raise ProgramError("Require is written Require(condition, value)", site)
         return Closure(name, ("xs",), measure, site, takes_tuple=False)
+
+    def _probe(self, args: list[Value], span: Span | None) -> Value:
+        self.site = span or self.site
+        name, value = args
+        if not (isinstance(name, Word) and name.text.startswith('"') and name.text[1:-1]):
+            raise self.error("Probe needs a name", 'Write Probe("name", x).')
+        if has_function(value) or isinstance(value, Word):
+            raise self.error("Probe needs data", "Probe what the function takes or gives.")
+        return self.probe(name.text[1:-1], value, self.site)
+
+    def probe(self, name: str, value: Value, span: Span | None) -> Value:
+        """Outside a stream, a probe is just its value."""
+        return value
 
     def length(self, xs: Term, span: Span | None) -> Term:
         return WrittenSize(self.array(xs).length, span=span)

@@ -9,7 +9,8 @@ from typing import Any
 from lift.ir.errors import InputError, ProgramError
 from lift.ir.sizes import UNBOUNDED, size
 from lift.ir.terms import Function, Idx, Term, Var
-from lift.ir.types import Array, Scalar, Tuple, Type, shape_of
+from lift.ir.types import INT, Array, Scalar, Tuple, Type, shape_of
+from lift.ir.varying import LARGEST
 from lift.syntax import tree
 from lift.syntax.builder import constant
 from lift.syntax.elaborate import Elaborator, top
@@ -76,10 +77,13 @@ def open_entry(definition: Definition, types: Mapping[str, Type] | None = None) 
 
 
 def specialise(
-    definition: Definition, types: Mapping[str, Type], scalars: Mapping[str, Any]
+    definition: Definition,
+    types: Mapping[str, Type],
+    scalars: Mapping[str, Any],
+    elaborator: Elaborator | None = None,
 ) -> Function:
     """The function for inputs of these types, and these values of its fixed scalar inputs."""
-    elaborator = Elaborator()
+    elaborator = elaborator or Elaborator()
     params = [Var(name, types[name]) for name in input_names(definition)]
     args: list[Value] = [_argument(param, scalars) for param in params]
     try:

@@ -30,7 +30,7 @@ SHIPPED = Path(__file__).parent.with_name("library")
 _MAX_IMPORT_DEPTH = 100
 _CALL = re.compile(r"\s*\(")
 
-FORMS = ("True", "False", "Inf", "Length", "Index", "Require", *PAD_MODES)
+FORMS = ("True", "False", "Inf", "Length", "Index", "Require", "Probe", *PAD_MODES)
 """The built-in names that elaboration replaces, which no term calls."""
 
 LAWS = ("Associative", "Commutative")

@@ -11,7 +11,7 @@ from lift.runtime.arrays import DeviceArray, out_of_reach
 from lift.runtime.cuda.arrays import CudaArray, CudaView
 from lift.runtime.cuda.bindings import checked, driver
 from lift.runtime.cuda.devices import CudaDevice
-from lift.runtime.cuda.memory import LEGACY_STREAM, Block, allocate, download
+from lift.runtime.cuda.memory import LEGACY_STREAM, Block, allocate, download, release_with
 from lift.runtime.executable import Values
 
 
@@ -60,6 +60,29 @@ class CudaQueue:
 
     def as_array(self, memory: Block, leaf: Leaf) -> CudaArray:
         return CudaArray(leaf[0], leaf[1].dtype, self._device, memory)
+
+
+class CudaSideQueue(CudaQueue):
+    """On a stream that isn't ordered with the kernels, so that its copies can overlap them."""
+
+    def __init__(self, device: CudaDevice) -> None:
+        super().__init__(device)
+        with device.current() as cuda:
+            reply = cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+        self._stream = stream = checked(reply, self._failure)
+        release_with(self, device, lambda cuda: cuda.cuStreamDestroy(stream))
+
+    def write(self, place: tuple[Block, int], array: Values) -> None:
+        data, count = array.ctypes.data, array.nbytes
+        reply = self._cuda.cuMemcpyHtoDAsync(_address(place), data, count, self._stream)
+        checked(reply, self._failure)
+        self.finish()
+
+    def read(self, array: Values, place: tuple[Block, int]) -> None:
+        data, count = array.ctypes.data, array.nbytes
+        reply = self._cuda.cuMemcpyDtoHAsync(data, _address(place), count, self._stream)
+        checked(reply, self._failure)
+        self.finish()
 
 
 def _address(place: tuple[Block, int]) -> int:

@@ -31,6 +31,7 @@ enum { ILLEGAL_ADDRESS = 700, LAUNCH_OUT_OF_RESOURCES = 701, LAUNCH_FAILED = 719
 using Address = unsigned long long;
 const Address DEVICE_BIT = 1ull << 52;
 void *const LEGACY_STREAM = (void *)1;
+void *const SIDE_STREAM = (void *)64;
 
 struct Block {
   size_t bytes;
@@ -99,6 +100,7 @@ int cuCtxSynchronize() {
 }
 
 int cuStreamSynchronize(void *stream) {
+  if (stream == SIDE_STREAM) return OK;
   return stream == LEGACY_STREAM ? cuCtxSynchronize() : INVALID_HANDLE;
 }
 
@@ -128,6 +130,28 @@ int cuMemcpyHtoD(Address target, const void *source, size_t bytes) {
 int cuMemcpyDtoH(void *target, Address source, size_t bytes) {
   IN_CONTEXT;
   if (int status = drain()) return status;
+  char *memory = resolve(source, bytes, contexts.back());
+  return memory ? (memcpy(target, memory, bytes), downloaded += bytes, OK) : INVALID_VALUE;
+}
+
+// A stream that doesn't block: its copies pass whatever is queued on the legacy one.
+int cuStreamCreate(void **stream, unsigned flags) {
+  IN_CONTEXT;
+  return flags == 1 ? (*stream = SIDE_STREAM, OK) : INVALID_VALUE;
+}
+
+int cuStreamDestroy(void *stream) { return stream == SIDE_STREAM ? OK : INVALID_HANDLE; }
+
+int cuMemcpyHtoDAsync(Address target, const void *source, size_t bytes, void *stream) {
+  IN_CONTEXT;
+  if (stream != SIDE_STREAM) return INVALID_HANDLE;
+  char *memory = resolve(target, bytes, contexts.back());
+  return memory ? (memcpy(memory, source, bytes), uploaded += bytes, OK) : INVALID_VALUE;
+}
+
+int cuMemcpyDtoHAsync(void *target, Address source, size_t bytes, void *stream) {
+  IN_CONTEXT;
+  if (stream != SIDE_STREAM) return INVALID_HANDLE;
   char *memory = resolve(source, bytes, contexts.back());
   return memory ? (memcpy(target, memory, bytes), downloaded += bytes, OK) : INVALID_VALUE;
 }
@@ -207,6 +231,7 @@ extern "C" int cuGetProcAddress_v2(const char *name, void **function, int, Addre
       F(cuCtxSynchronize), F(cuStreamSynchronize), F(cuMemAlloc),
       F(cuMemFree),        F(cuMemcpyHtoD),       F(cuMemcpyDtoH),
       F(cuMemcpyDtoDAsync), F(cuModuleLoadData),  F(cuModuleUnload),
+      F(cuStreamCreate), F(cuStreamDestroy), F(cuMemcpyHtoDAsync), F(cuMemcpyDtoHAsync),
       F(cuModuleGetFunction), F(cuFuncGetAttribute), F(cuLaunchKernel)};
   *function = functions.count(name) ? functions.at(name) : nullptr;
   if (found) *found = !*function;

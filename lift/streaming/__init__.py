@@ -1,0 +1,1 @@
+"""Stepping a program through time, with state that stays where its kernels run."""
