@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from explore.advice.findings import Advice
@@ -21,10 +21,9 @@ def advise(
     exact: bool = False,
     again: bool = False,
     note: Callable[[str], None] = lambda text: None,
-    bound: Collection[str] = (),
 ) -> Advice:
     """Compile a program, and run it on its arguments. `again` measures the peaks anew."""
-    build = instance.build(target, strategy, exact, True, bound)
+    build = instance.build(target, strategy, exact, True)
     if not isinstance(target, KernelTarget):
         return advise_on_stream(target, build)
     values, is_default = instance.arguments.values, strategy in (None, "default")

@@ -63,14 +63,13 @@ def profile(
     exact: bool = False,
     again: bool = False,
     note: Callable[[str], None] = lambda text: None,
-    bound: Collection[str] = (),
 ) -> Profile:
-    """Work on the `bound` inputs alone is done once, and so is in no layer's time."""
+    """Work on a model's weights alone is done once, and so is in no layer's time."""
     if not isinstance(target, KernelTarget):
         hint = "`lift run` reports its cycles, and `lift advise` what limits them."
         raise DeviceError(f"{target.name} is simulated, so it has no kernels to time", hint=hint)
     meter = Meter(target, note, again)
-    build = instance.build(target, strategy, exact, True, bound)
+    build = instance.build(target, strategy, exact, True)
     call, observations, peaks = measure(target, build, instance.arguments.values, meter)
     groups = _by_layer(observations, build.derivation, instance.function.written)
     return Profile(

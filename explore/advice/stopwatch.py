@@ -16,6 +16,7 @@ Call = Callable[[], object]
 
 SECONDS = 0.5
 _MOST_TURNS = 2000
+_ENOUGH_TURNS, _PATIENCE = 8, 4
 _LONG_SECONDS = 5
 """A turn this long is made only once: a driver's work at the first launch is small beside it."""
 
@@ -56,7 +57,8 @@ def _turns(seconds: float) -> Iterator[None]:
     if time.perf_counter() - start > _LONG_SECONDS:
         return
     deadline = time.perf_counter() + seconds
-    for _ in range(_MOST_TURNS):
+    for turn in range(1, _MOST_TURNS + 1):
         yield
-        if time.perf_counter() > deadline:
+        # A network's call is long, and each of its many kernels needs one undisturbed turn.
+        if time.perf_counter() > deadline + _PATIENCE * seconds * (turn < _ENOUGH_TURNS):
             return

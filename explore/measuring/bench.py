@@ -82,8 +82,9 @@ class Bench:
         self._job, self._target = job, find_target(*job.where)
         self._instance = job.template.instance(job.template.arguments(job.values))
         values = self._instance.arguments.values
-        self._inputs = flatten(tuple(x for name, x in values.items() if name not in job.bound))
         self._default = self._build(replay(job.baseline) if job.baseline else "default")
+        bound = self._default.derivation.constants
+        self._inputs = flatten(tuple(x for name, x in values.items() if name not in bound))
         self._cool: Callable[[], None] = lambda: None
         if (around := job.surroundings) and (machine := self._target.machine) and not machine.gpu:
             fresh = flatten(tuple(values[name] for name in around.fresh))

@@ -64,6 +64,9 @@ class ClusterPool:
             self._stations[p] for p in sorted(self._stations, key=lambda p: here not in p.split())
         ]
 
+    def take_up(self, job: Job) -> None:
+        self.arguments, self.first, self._stations = (job, *self.arguments[1:]), None, {}
+
     def workers(self) -> set[str]:
         """None, once the scheduler is lost."""
         with suppress(OSError, RuntimeError, CancelledError):
@@ -119,6 +122,7 @@ class _Remote:
         return setup
 
     def check_default(self, seconds: float) -> Outcome:
+        self._open_if_new()
         return self._call(seconds, Station.check_default, seconds)
 
     def layer_seconds(self) -> dict[str, float]:

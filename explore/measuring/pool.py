@@ -33,6 +33,9 @@ class Pool(Protocol):
     def stations(self) -> Sequence[Measurer]:
         """Those that are there now. Once one is open, the others open themselves."""
 
+    def take_up(self, job: Job) -> None:
+        """Turn to another job, with no call under way. It is as if the pool were new."""
+
     def quiet(self) -> AbstractContextManager[object]:
         """Within this, the search may compute without disturbing a timing."""
 
@@ -46,6 +49,9 @@ class LocalPool:
 
     def stations(self) -> Sequence[Measurer]:
         return [self._station]
+
+    def take_up(self, job: Job) -> None:
+        self._station.take_up(job)
 
     def quiet(self) -> AbstractContextManager[object]:
         return self._station.quiet

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import socket
 import tempfile
@@ -54,6 +55,12 @@ class Station:
         self._is_closed = False
         self.quiet = threading.Lock()
         """Nothing is timed while this is held, so whoever holds it may compute."""
+
+    def take_up(self, job: Job) -> None:
+        """Another job, for which it must be opened again."""
+        if self._worker.used_bytes() > min(_SPARE_BYTES, (self._limits.bytes or math.inf) / 2):
+            self._worker.close()
+        self._worker.host(partial(Bench, job))
 
     def open(self, seconds: float) -> Setup:
         """Start the worker, which builds and runs the default."""

@@ -57,10 +57,15 @@ class Worker(Generic[T]):
     def __init__(self, make: Callable[[], T], memory_bytes: int) -> None:
         self._make, self.memory_bytes = make, memory_bytes
         self._process: _Process | None = None
+        self._is_made = False
 
     @property
     def is_running(self) -> bool:
-        return self._process is not None
+        return self._process is not None and self._is_made
+
+    def host(self, make: Callable[[], T]) -> None:
+        """Another object from the next call on, in the same process, which is slow to start."""
+        self._make, self._is_made = make, False
 
     def call(
         self,
@@ -73,7 +78,7 @@ class Worker(Generic[T]):
         """Call a method within some seconds, which include starting the process if that is due."""
         deadline = time.monotonic() + seconds
         try:
-            make = None if self._process else self._make
+            make, self._is_made = None if self.is_running else self._make, True
             process = self._process = self._process or _Process()
             outcome, value = process.ask((make, method, args, named), deadline, self.memory_bytes)
         except TimeoutError:
@@ -170,7 +175,9 @@ def _answer(connection: Connection) -> None:
     while True:
         make, method, args, named = connection.recv()
         try:
-            hosted = guarded(make)() if make else hosted
+            if make:
+                hosted = None
+                hosted = guarded(make)()
             answer = "value", guarded(method)(hosted, *args, **named)
         except LiftError as error:
             answer = "fatal" if hosted is None else "error", error

@@ -9,8 +9,9 @@ from typing import Any
 
 from explore.checks import check_program
 from explore.tuning.by_parts import tune_instance
-from explore.tuning.session import Problem, Summary
+from explore.tuning.session import Problem
 from explore.tuning.settings import Settings
+from explore.tuning.summaries import Summary
 from explore.tuning.trials import Trial
 from lift.compiled import Compiled
 from lift.guard import guarded

@@ -10,53 +10,37 @@ from __future__ import annotations
 import math
 import time
 import warnings
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from explore.measuring.cold import Surroundings
-from explore.measuring.pool import LostError, Pool
+from explore.measuring.pool import Pool
 from explore.tuning import finals, parts
-from explore.tuning.candidates import Deriver
-from explore.tuning.parts import Part
-from explore.tuning.records import Choice, Past
+from explore.tuning.entries import Entry, entries_at
+from explore.tuning.records import Choice
 from explore.tuning.run import Standing, Stop
 from explore.tuning.seams import Follower, Seam, first_seam
-from explore.tuning.searches import changes_to
-from explore.tuning.session import (
-    PartSummary,
-    Problem,
-    Session,
-    Summary,
-    pool_for,
-    records_of,
-    title_of,
-    tune_whole,
-)
+from explore.tuning.session import Problem, Session, job_of, on_a_station, pool_for, tune_whole
 from explore.tuning.settings import Settings
 from explore.tuning.shares import next_share
+from explore.tuning.summaries import PartSummary, Summary, title_of
 from lift.checking import is_sampled
-from lift.ir.errors import DeviceError, LiftError, LiftWarning
-from lift.ir.terms import Function, Lam, fingerprint
-from lift.ir.types import byte_size
-from lift.rewrites.decisions import Option
-from lift.rewrites.derivation import Derivation
-from lift.rewrites.layers import chief_by_stage
-from lift.rewrites.strategy import Strategy, apply, attempt, none
+from lift.ir.errors import LiftError, LiftWarning
+from lift.rewrites.decisions import Option, Wishes
 from lift.targets import find_target
 from lift.template import strategy_for
 from lift.verification import require_verified
 
 _WHOLE_SECONDS = 3600
 """To build the whole. The default may have come from the cache, so its time is no guide."""
-_LEAST_FOR_PARTS = 0.5
-"""Of the budget, however long the whole takes to compile."""
+_FOR_PARTS = 0.5
+"""Of the budget at least, however long the whole takes to compile."""
 _FOR_EARLY_SEAMS = 0.4
 _TURN_SECONDS, _TURN_TRIALS = 10, 8
-"""A shorter visit to a part would go on starting its worker and on its finals."""
-_LEAST_SHARE = 0.002
-_FINAL_SECONDS = 3
+"""A shorter visit to a part would go on building its default and on its finals."""
+_EARLY_SECONDS, _SPARE_TRIALS = 25, 2
+"""For a part at an early seam; and its trials, after each algorithm has had one."""
+_FINAL_SECONDS, _CHECK_SECONDS = 3, 5
 
 
 def tune_instance(problem: Problem, settings: Settings) -> Summary:
@@ -71,35 +55,32 @@ def tune_instance(problem: Problem, settings: Settings) -> Summary:
     if seam is None or not parts.is_large(seam.derivation):
         return tune_whole(problem, settings, began)
     patient = replace(settings, time_limit=_WHOLE_SECONDS, memory_limit=None)
-    with closing(pool_for(problem, patient, target)) as pool:
-        check = not is_sampled(instance.function)
-        session = Session(problem, settings, pool, _WHOLE_SECONDS, check)
-        if not settings.budget:
-            return session.summary(session.records.chosen(), "budget")
+    with closing(pool_for(problem, patient)) as pool:
+        session = Session(problem, settings, pool, _WHOLE_SECONDS)
         # The winners will take about as long to compile as the default has.
-        left = settings.budget - 2 * (time.monotonic() - began) - _FINAL_SECONDS
-        seconds = max(left, _LEAST_FOR_PARTS * settings.budget)
-        tuner = _Tuner(problem, settings, session.setup.device, _layer_seconds(pool), seconds)
+        kept_back = time.monotonic() - began + _FINAL_SECONDS
+        if not is_sampled(instance.function):
+            session.check_default(_CHECK_SECONDS)
+        if not settings.budget:
+            return session.finish(session.records.chosen(), "budget")
         if seam.derivation.machine != session.setup.machine:
-            seam = first_seam(session.deriver.start, strategy, {})  # A cluster's device is another.
-        tuner.tune_from(seam)
-        choice = _put_together(session, tuner.wishes)
-        session.records.choose(choice)
-    return replace(session.summary(choice, tuner.stopped), parts=tuner.summaries)
+            seam = first_seam(session.deriver.start, strategy, {})  # It is a cluster's device.
+        layer_seconds, now = _layer_seconds(pool), time.monotonic()
+        deadline = max(began + settings.budget - kept_back, now + _FOR_PARTS * settings.budget)
+        with closing(_Tuner(problem, settings, session.setup.device, deadline)) as tuner:
+            tuner.tune_from(seam, layer_seconds)
+        choice = _put_together(session, tuner.wishes, problem.strategy in (None, "default"))
+        summary = session.finish(choice, tuner.stopped)
+    return replace(summary, parts=tuner.summaries)
 
 
 def _layer_seconds(pool: Pool) -> Mapping[str, float]:
-    for station in pool.stations():
-        try:
-            return station.layer_seconds()
-        except LostError:
-            continue
-    raise DeviceError("the cluster has no worker left to time the layers")
+    return on_a_station(pool, lambda station: station.layer_seconds())
 
 
-def _put_together(session: Session, wishes: Mapping[str, Option]) -> Choice | None:
+def _put_together(session: Session, wishes: Wishes, is_default: bool) -> Choice | None:
     incumbent = session.records.chosen()
-    if not wishes or (incumbent and incumbent.wishes == wishes):
+    if is_default and (not wishes or (incumbent and incumbent.wishes == wishes)):
         return incumbent
     session.settings.report(Standing("joining", tuple(session.run.trials)))
     try:
@@ -112,136 +93,81 @@ def _put_together(session: Session, wishes: Mapping[str, Option]) -> Choice | No
     return session.run.challenge(candidate, _WHOLE_SECONDS, seconds + _FINAL_SECONDS)
 
 
-@dataclass(frozen=True)
-class _Entry:
-    """A part, with what it takes in the whole and what the store knows of it."""
-
-    part: Part
-    layers: tuple[str, ...]
-    share: float
-    strategy: Strategy
-    baseline: str
-    past: Past
-    changes: int
-    """How many single changes its strategy offers."""
-
-
 class _Tuner:
-    def __init__(
-        self,
-        problem: Problem,
-        settings: Settings,
-        device: str,
-        layer_seconds: Mapping[str, float],
-        seconds: float,
-    ) -> None:
-        self._problem, self._settings, self._device = problem, settings, device
-        total = sum(layer_seconds.values()) or 1
-        self._shares = {layer: own / total for layer, own in layer_seconds.items()}
-        self._deadline = time.monotonic() + seconds
+    def __init__(self, whole: Problem, settings: Settings, device: str, deadline: float) -> None:
+        self._whole, self._settings, self._device = whole, settings, device
+        self._deadline = deadline
+        self._pool: Pool | None = None
         self._trials = math.inf if settings.trials is None else settings.trials
-        self._stops: set[Stop] = set()
+        self._is_cut_short = False
         self.wishes: dict[str, Option] = {}
         self.summaries: list[PartSummary] = []
 
     @property
     def stopped(self) -> Stop:
-        if self._trials <= 0:
-            return "trials"
-        return "exhausted" if self._stops <= {"exhausted"} else "budget"
+        return "trials" if self._trials <= 0 else "budget" if self._is_cut_short else "exhausted"
 
-    def tune_from(self, seam: Seam | None) -> None:
+    def tune_from(self, seam: Seam | None, layer_seconds: Mapping[str, float]) -> None:
+        """A part that gets no turn still brings what earlier runs found for it."""
         while seam:
-            is_early = seam.has_another
-            self._tune_all(self._entries(seam, is_early), is_early)
-            seam = seam.following(self.wishes) if is_early else None
+            entries = entries_at(seam, self._whole, self._device, layer_seconds)
+            found = dict(self._visits(entries, seam.has_another))
+            for entry in entries:
+                summary = found.get(entry)
+                choice = summary.choice if summary else entry.past.choice
+                self._take(entry, seam.has_another, choice, summary.measured if summary else 0)
+            seam = seam.following(self.wishes) if seam.has_another else None
 
-    def _entries(self, seam: Seam, is_early: bool) -> list[_Entry]:
-        """A layer's time is divided among its stages by their work."""
-        derivation, problem = seam.derivation, self._problem
-        names = defaultdict(str, chief_by_stage(derivation, problem.instance.function.written))
-        work = defaultdict[str, float](float)
-        for stage in parts.running_stages(derivation):
-            work[names[stage[0].name]] += parts.work_of([stage])
-        entries = []
-        for part in parts.cut(derivation, "group" if is_early else "stage", is_early):
-            stages = [(names[s[0].name], s) for copy in part.copies for s in copy.stages]
-            share = sum(self._shares.get(n, 0) * parts.work_of([s]) / work[n] for n, s in stages)
-            if share >= _LEAST_SHARE and (opened := part.opened(is_run=False)):
-                instance = opened[1]
-                start = replace(derivation, function=instance.function, constants=part.bound)
-                start = replace(start, steps=(), notes=())
-                strategy = _as_it_was_cut(part.function, start) >> seam.onward
-                root = Deriver(start, strategy, ()).candidate({})
-                own_problem = Problem(*opened, part.bound, problem.where, strategy, problem.exact)
-                own = tuple(dict.fromkeys(names[c.stages[-1][0].name] for c in part.copies))
-                past = records_of(own_problem, self._device, root.plan).past()
-                changes = len(changes_to(root))
-                entries.append(_Entry(part, own, share, strategy, root.plan, past, changes))
-        return [entry for entry in entries if entry.changes]
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
 
-    def _tune_all(self, entries: Sequence[_Entry], is_early: bool) -> None:
+    def _visits(self, entries: Sequence[Entry], is_early: bool) -> Iterator[tuple[Entry, Summary]]:
         """What one part leaves unused goes to those after it."""
         portion, now = _FOR_EARLY_SEAMS if is_early else 1, time.monotonic()
-        deadline = now + portion * (self._deadline - now)
-        trials = self._trials if self._trials == math.inf else math.ceil(portion * self._trials)
-        waiting = [e for e in entries if not (is_early and e.past.is_settled(e.changes))]
-        found = {id(entry): (entry.past.choice, 0) for entry in entries}
-        while waiting and trials > 0 and (left := deadline - time.monotonic()) > 0:
-            turns = round(min(left / _TURN_SECONDS, trials / 2))
-            if not turns and len(waiting) < len(entries) and left < _TURN_SECONDS / 2:
-                break
+        deadline, trials = now + portion * (self._deadline - now), portion * self._trials
+        waiting = [e for e in entries if not (is_early and e.past.is_settled(e.algorithms))]
+        least = 0.0
+        while waiting and trials > 0 and (left := deadline - time.monotonic()) > least:
+            turns = max(1, round(min(left / _TURN_SECONDS, trials / 2)))
             claims = [(entry.share, entry.past.trials / _TURN_TRIALS) for entry in waiting]
-            k, fraction = next_share(claims, max(1, turns))
-            entry, budget = waiting.pop(k), fraction * left
+            k, fraction = next_share(claims, turns)
+            entry = waiting.pop(k)
             if is_early:
-                # It has few candidates, and should get through them all.
-                budget, most = min(left, 2 * _TURN_SECONDS), trials
+                # It has few candidates, and should get through them.
+                budget = min(left, _EARLY_SECONDS)
+                most = min(trials, entry.algorithms + _SPARE_TRIALS)
             else:
-                most = trials if trials == math.inf else math.ceil(fraction * trials)
-            summary = self._tune(entry, budget, most)
-            found[id(entry)] = summary.choice, summary.measured
+                budget, most = fraction * left, fraction * trials
+            summary = self._tune(entry, budget, None if most == math.inf else math.ceil(most))
             trials, self._trials = trials - summary.measured, self._trials - summary.measured
-            self._stops.add(summary.stopped)
-        self._stops.update(["budget"] if waiting else [])
-        for entry in entries:
-            self._take(entry, *found[id(entry)])
+            self._is_cut_short |= summary.stopped == "budget"
+            least = _TURN_SECONDS / 2
+            yield entry, summary
+        self._is_cut_short |= bool(waiting)
 
-    def _tune(self, entry: _Entry, budget: float, most: float) -> Summary:
-        part, whole, opened = entry.part, self._problem, entry.part.opened(is_run=True)
-        assert opened is not None
-        passing = sum(byte_size(param.type) for param in whole.instance.function.params)
-        problem = Problem(
-            *opened,
-            part.bound,
-            whole.where,
-            entry.strategy,
-            whole.exact,
-            entry.baseline,
-            Surroundings(passing, part.fresh),
-        )
-        title = title_of(entry.layers)
-
+    def _tune(self, entry: Entry, budget: float, trials: int | None) -> Summary:
         def report(standing: Standing) -> None:
-            self._settings.report(Standing("search", part=title, of_part=standing))
+            self._settings.report(Standing("search", part=title_of(entry.layers), of_part=standing))
 
-        trials = None if most == math.inf else int(most)
         settings = replace(self._settings, budget=budget, trials=trials, progress=report)
-        return tune_whole(problem, settings, time.monotonic())
+        settings.report(Standing("setup"))
+        deadline, problem = time.monotonic() + budget, entry.with_data()
+        if self._pool:
+            self._pool.take_up(job_of(problem))
+        self._pool = self._pool or pool_for(problem, settings)
+        session = Session(problem, settings, self._pool)
+        choice, stopped = session.search(deadline)
+        if choice and not entry.past.choice:
+            # The winner agrees with the default. Where there is none, nothing hangs on this.
+            session.check_default(_CHECK_SECONDS)
+        return session.finish(choice, stopped)
 
-    def _take(self, entry: _Entry, choice: Choice | None, measured: int) -> None:
-        copies = entry.part.copies
-        for copy in copies if choice else ():
-            self.wishes |= copy.wishes(choice.wishes if choice else {})
-        wishes = copies[0].wishes(choice.wishes) if choice else {}
-        speedup = choice.speedup if choice else 1.0
+    def _take(self, entry: Entry, is_early: bool, choice: Choice | None, measured: int) -> None:
+        own = [copy.wishes(choice.wishes if choice else {}) for copy in entry.part.copies]
+        self.wishes |= {name: option for wishes in own for name, option in wishes.items()}
+        stage = None if is_early else entry.part.copies[0].stages[-1][0].name
+        trials, speedup = (measured, entry.past.trials), choice.speedup if choice else 1.0
         self.summaries.append(
-            PartSummary(entry.layers, entry.share, measured, entry.past.trials, speedup, wishes)
+            PartSummary(entry.layers, stage, entry.share, *trials, speedup, own[0])
         )
-
-
-def _as_it_was_cut(function: Function, start: Derivation) -> Strategy:
-    """Read from source, its indices are unproved. `index-form` proves them, but undoes a split."""
-    indexed = attempt(apply("index-form"))
-    shapes = (fingerprint(Lam(f.params, f.body)) for f in (function, indexed(start).function))
-    return indexed if len(set(shapes)) == 1 else none

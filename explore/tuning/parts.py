@@ -14,10 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lift.inputs import Value
-from lift.ir.errors import LiftError
 from lift.ir.patterns import FOLDS, WHILE
 from lift.ir.primitives import IN_RANGE, is_call
-from lift.ir.sizes import Symbol
 from lift.ir.terms import Binding, Function, Term, Var, let, substitute, unlet, walk
 from lift.ir.types import Leaf, assemble, leaves
 from lift.rewrites.bindings import with_fresh_names
@@ -26,6 +24,7 @@ from lift.rewrites.decisions import Option, Wishes
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.rule import Context
 from lift.rewrites.rules.copies import operands
+from lift.rewrites.scheduling.cursor import constant_stages
 from lift.rewrites.scheduling.work import arithmetic, operations_and_reads
 from lift.syntax.modules import load_text
 from lift.template import Instance, Template
@@ -61,18 +60,17 @@ class Part:
     """Those that earlier stages compute in each call."""
     copies: Sequence[Copy]
 
-    def opened(self, is_run: bool) -> tuple[Template, Instance] | None:
-        """None if it has no source, as where an input is an array of tuples."""
-        generator = np.random.default_rng(0) if is_run else None
-        try:
-            template = Template(load_text(str(self.function), "<part>").entry(), Catalogue({}))
-            values: dict[str, Value] = {
-                p.name: assemble(p.type, [_data(leaf, generator) for leaf in leaves(p.type)])
-                for p in self.function.params
-            }
-            return template, template.instance(template.arguments(values))
-        except LiftError:
-            return None
+    def template(self) -> Template:
+        """A worker takes a program as its source."""
+        return Template(load_text(str(self.function), "<part>").entry(), Catalogue({}))
+
+    def instance(self, template: Template, has_data: bool) -> Instance:
+        generator = np.random.default_rng(0) if has_data else None
+        values: dict[str, Value] = {
+            p.name: assemble(p.type, [_data(leaf, generator) for leaf in leaves(p.type)])
+            for p in self.function.params
+        }
+        return template.instance(template.arguments(values))
 
 
 def is_large(derivation: Derivation) -> bool:
@@ -83,17 +81,17 @@ def is_large(derivation: Derivation) -> bool:
 
 def running_stages(derivation: Derivation) -> list[Binding]:
     """Those that each call computes."""
-    known = _constants(derivation)
+    known = constant_stages(derivation)
     return [each for each in unlet(derivation.function.body)[0] if each[0] not in known]
 
 
-def work_of(stages: Sequence[Binding]) -> float:
-    return sum(max(1, operations_and_reads(value)) for _, value in stages)
+def work_of(stage: Term) -> float:
+    return max(1, operations_and_reads(stage))
 
 
-def cut(derivation: Derivation, name: str, with_feeders: bool) -> list[Part]:
+def cut(derivation: Derivation, with_feeders: bool) -> list[Part]:
     """One part for each distinct stage; or for it with the light ones that only it reads."""
-    known, stages = _constants(derivation), running_stages(derivation)
+    known, stages = constant_stages(derivation), running_stages(derivation)
     computed = {var for var, _ in stages}
     alike: dict[object, list[tuple[Part, Copy]]] = defaultdict(list)
     for group in _groups(derivation, stages) if with_feeders else ((each,) for each in stages):
@@ -103,7 +101,7 @@ def cut(derivation: Derivation, name: str, with_feeders: bool) -> list[Part]:
         names, inputs = _Numbering(), operands(body)
         params = {var: Var(names.fresh(var.name), var.type) for var in inputs}
         body = with_fresh_names(substitute(body, dict(params)), names)
-        function = Function(name, tuple(params.values()), body)
+        function = Function("group" if with_feeders else "stage", tuple(params.values()), body)
         bound, fresh = (
             frozenset(params[v].name for v in inputs if v in s) for s in (known, computed)
         )
@@ -122,15 +120,6 @@ def _groups(derivation: Derivation, stages: Sequence[Binding]) -> Iterator[tuple
     for var, value in stages:
         if _has_fold(value):
             yield *(each for each in light if each[0] in value.free), (var, value)
-
-
-def _constants(derivation: Derivation) -> set[Symbol]:
-    function = derivation.function
-    known: set[Symbol] = {p for p in function.params if p.name in derivation.constants}
-    for var, value in unlet(function.body)[0] if known else ():
-        if value.free <= known:
-            known.add(var)
-    return known
 
 
 def _is_heavy(stage: Binding) -> bool:

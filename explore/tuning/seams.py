@@ -8,7 +8,7 @@ from explore.tuning.candidates import Lister
 from lift.guard import guarded, uncollected
 from lift.rewrites.decisions import Options, OptionT, Wishes
 from lift.rewrites.derivation import Derivation
-from lift.rewrites.scheduling.seams import has_seam
+from lift.rewrites.scheduling.seams import has_seam, stagewise
 from lift.rewrites.strategy import Strategy
 
 
@@ -26,7 +26,8 @@ class Seam:
     @property
     def onward(self) -> Strategy:
         """To the end, with only this step's decisions open to a search."""
-        return self.step >> Strategy(lambda reached: self.rest(replace(reached, decider=None)))
+        rest = Strategy(lambda reached: self.rest(replace(reached, decider=None)))
+        return stagewise(self.step) >> (stagewise(rest) if self.has_another else rest)
 
     def following(self, wishes: Wishes) -> Seam | None:
         return first_seam(self.derivation, self.step >> self.rest, wishes)

@@ -49,7 +49,8 @@ def changes_to(trial: Trial | Candidate) -> list[Change]:
 
 def first_wishes(root: Candidate) -> list[Wishes]:
     """Each other algorithm, the likeliest first: it is wasted effort to tile one that will lose."""
-    changes = (change for change in changes_to(root) if change.decision.name in root.leading)
+    named = (change for change in changes_to(root) if isinstance(change.option, str))
+    changes = (change for change in named if change.decision.name in root.leading)
     return [changed({}, [change]) for change in sorted(changes, key=lambda c: c.estimate)]
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeVar
 
-from explore.measuring.bench import Job, Outcome, Setup
+from explore.measuring.bench import Job
 from explore.measuring.cluster import ClusterPool
 from explore.measuring.cold import Surroundings
-from explore.measuring.pool import LocalPool, LostError, Pool
+from explore.measuring.pool import LocalPool, LostError, Measurer, Pool
 from explore.measuring.reference import telling
 from explore.measuring.station import Limits
 from explore.measuring.worker import WorkerError
@@ -21,19 +21,19 @@ from explore.tuning.candidates import Deriver
 from explore.tuning.records import Choice, Records, Shapes
 from explore.tuning.run import Run, Stop
 from explore.tuning.settings import Settings
-from explore.tuning.trials import Trial
+from explore.tuning.summaries import Summary
 from lift.inputs import first_on_device, host_copy
 from lift.ir.errors import DeviceError, LiftError
 from lift.ir.patterns import WHILE
 from lift.ir.primitives import is_call
 from lift.ir.terms import Call, Term, walk
 from lift.ir.types import leaves
-from lift.rewrites.decisions import Wishes
-from lift.rewrites.plans import marked_as_tuned
-from lift.targets import Target, find_target
+from lift.targets import find_target
 from lift.template import Instance, Template, strategy_for
 
-_LEAST_SETUP_SECONDS = 120
+T = TypeVar("T")
+
+_SETUP_SECONDS = 120
 """The default must be built whatever the budget is."""
 _CHECK_SHARE, _LEAST_CHECK_SECONDS = 0.1, 1.0
 _WAIT_SECONDS, _POLL_SECONDS = 10, 0.5
@@ -52,61 +52,17 @@ class Problem:
     surroundings: Surroundings | None = None
 
 
-@dataclass(frozen=True)
-class PartSummary:
-    layers: Sequence[str]
-    """Those that it occurs in."""
-    share: float
-    """Of the default's time, for all its copies."""
-    measured: int
-    earlier: int
-    """The trials of this run, and of earlier ones."""
-    speedup: float
-    wishes: Wishes
-    """In the names of its first copy."""
-
-    @property
-    def title(self) -> str:
-        return title_of(self.layers)
-
-
-def title_of(layers: Sequence[str]) -> str:
-    return layers[0] + f" and {len(layers) - 1} like it" * (len(layers) > 1)
-
-
-@dataclass(frozen=True)
-class Summary:
-    setup: Setup
-    is_simulated: bool
-    is_checked: bool
-    """Whether the interpreter had the time to vouch for the default."""
-    choice: Choice | None
-    trials: Sequence[Trial]
-    measured: int
-    stopped: Stop
-    is_stored: bool
-    parts: Sequence[PartSummary] | None = None
-    """Of a program that was tuned by its parts."""
-
-    @property
-    def plan(self) -> str:
-        """Marked as tuned, so that the default takes its place wherever it doesn't apply."""
-        return marked_as_tuned(
-            self.choice.plan if self.choice else self.setup.plan, self.setup.device
-        )
-
-
 class Session:
     """A problem whose default is built on a pool's first station, with its rows in the store."""
 
     def __init__(
-        self, problem: Problem, settings: Settings, pool: Pool, seconds: float, check: bool = True
+        self, problem: Problem, settings: Settings, pool: Pool, patience: float = _SETUP_SECONDS
     ) -> None:
-        """The default may take `seconds` to build. With `check`, the interpreter is tried on it."""
+        """The default may take `patience` seconds to build, or the budget if that is more."""
         instance, self._target = problem.instance, find_target(*problem.where)
-        self.settings = settings
-        checking = max(_CHECK_SHARE * settings.budget, _LEAST_CHECK_SECONDS) if check else 0
-        self.setup, self._is_checked = _open(pool, seconds, checking)
+        self.settings, self.pool, self._is_checked = settings, pool, False
+        seconds = max(settings.budget, patience)
+        self.setup = on_a_station(pool, lambda station: station.open(seconds))
         self.records = records_of(problem, self.setup.device, self.setup.plan)
         start = instance.start(self._target, problem.exact, problem.bound)
         strategy = strategy_for(problem.strategy, self._target)
@@ -115,7 +71,29 @@ class Session:
         search = settings.new_search()
         self.run = Run(pool, self.setup, self.records, self.deriver, search, settings.report)
 
-    def summary(self, choice: Choice | None, stopped: Stop) -> Summary:
+    def check_default(self, seconds: float) -> None:
+        """Against the interpreter, if that is done in time."""
+        check = on_a_station(self.pool, lambda station: station.check_default(seconds))
+        if check.status == "wrong":
+            hint = "This is a bug in the compiler. `lift run --check` shows it too."
+            raise LiftError(f"WRONG RESULT from the default schedule: {check.detail}", hint=hint)
+        self._is_checked = check.status == "ok"
+
+    def search(self, deadline: float) -> tuple[Choice | None, Stop]:
+        """With its finals."""
+        run, stored, settings = self.run, self.records.chosen, self.settings
+        most = math.inf if settings.trials is None else settings.trials
+        if self._target.is_simulated:
+            stopped = run.search(deadline, most)
+            return run.fewest_cycles(), stopped
+        count, kept_back = finals.allotment(self.setup.cost, settings.budget, bool(stored()))
+        stopped, left = run.search(deadline - kept_back, most), deadline - time.monotonic()
+        is_due = run.measured or left >= kept_back / 2
+        return run.hold_finals(count, min(kept_back, left)) if is_due else stored(), stopped
+
+    def finish(self, choice: Choice | None, stopped: Stop) -> Summary:
+        """From now on, calls use this choice."""
+        self.records.choose(choice)
         return Summary(
             self.setup,
             self._target.is_simulated,
@@ -130,21 +108,10 @@ class Session:
 
 def tune_whole(problem: Problem, settings: Settings, began: float) -> Summary:
     """Search all of a program's decisions together."""
-    deadline, target = began + settings.budget, find_target(*problem.where)
-    with closing(pool_for(problem, settings, target)) as pool:
-        session = Session(problem, settings, pool, max(settings.budget, _LEAST_SETUP_SECONDS))
-        run, records = session.run, session.records
-        most = math.inf if settings.trials is None else settings.trials
-        if target.is_simulated:
-            stopped, choice = run.search(deadline, most), run.fewest_cycles()
-        else:
-            cost = session.setup.cost
-            count, kept_back = finals.allotment(cost, settings.budget, bool(records.chosen()))
-            stopped, left = run.search(deadline - kept_back, most), deadline - time.monotonic()
-            is_due = run.measured or left >= kept_back / 2
-            choice = run.hold_finals(count, min(kept_back, left)) if is_due else records.chosen()
-        records.choose(choice)
-    return session.summary(choice, stopped)
+    with closing(pool_for(problem, settings)) as pool:
+        session = Session(problem, settings, pool)
+        session.check_default(max(_CHECK_SHARE * settings.budget, _LEAST_CHECK_SECONDS))
+        return session.finish(*session.search(began + settings.budget))
 
 
 def records_of(problem: Problem, device: str, baseline: str) -> Records:
@@ -153,29 +120,32 @@ def records_of(problem: Problem, device: str, baseline: str) -> Records:
     return Records(task, instance.function.name, _shapes(instance), baseline)
 
 
-def pool_for(problem: Problem, settings: Settings, target: Target[Any]) -> Pool:
-    values = {
-        name: host_copy(value) if first_on_device([value]) else value
-        for name, value in problem.instance.arguments.values.items()
-    }
-    body = problem.instance.function.body
+def pool_for(problem: Problem, settings: Settings) -> Pool:
+    job, is_timed = job_of(problem), not find_target(*problem.where).is_simulated
+    limits = Limits(settings.time_limit, settings.memory_limit)
+    if settings.cluster is None:
+        return LocalPool(job, limits, is_timed)
+    return ClusterPool(settings.cluster, job, limits, is_timed)
+
+
+def job_of(problem: Problem) -> Job:
+    given = problem.instance.arguments.values
+    values = {name: host_copy(x) if first_on_device([x]) else x for name, x in given.items()}
+    body, target = problem.instance.function.body, find_target(*problem.where)
     if not _has_while(body):
         values = telling(values, integers=not body.has_written_index)
-    # A description is sent along, since a cluster's machines may not have its file.
-    where = (target, None, None) if target.is_simulated else problem.where
-    job = Job(
+    # The template brings its own weights, which mustn't travel twice.
+    carried = {name for name in problem.template.weights if values[name] is given[name]}
+    return Job(
         problem.template,
-        values,
+        {name: x for name, x in values.items() if name not in carried},
         frozenset(problem.bound),
-        where,
+        # A description is sent along, since a cluster's machines may not have its file.
+        (target, None, None) if target.is_simulated else problem.where,
         problem.exact,
         problem.baseline,
         problem.surroundings,
     )
-    limits = Limits(settings.time_limit, settings.memory_limit)
-    if settings.cluster is None:
-        return LocalPool(job, limits, not target.is_simulated)
-    return ClusterPool(settings.cluster, job, limits, not target.is_simulated)
 
 
 def _has_while(term: Term) -> bool:
@@ -187,24 +157,19 @@ def _has_while(term: Term) -> bool:
     )
 
 
-def _open(pool: Pool, seconds: float, checking: float) -> tuple[Setup, bool]:
-    """Build the default on the first station that lasts, and check it against the interpreter."""
+def on_a_station(pool: Pool, ask: Callable[[Measurer], T]) -> T:
+    """Something about the default, from the first station that lasts."""
     deadline = time.monotonic() + _WAIT_SECONDS
     while (stations := pool.stations()) or time.monotonic() < deadline:
         if not stations:
             time.sleep(_POLL_SECONDS)
             continue
         try:
-            setup = stations[0].open(seconds)
-            check = stations[0].check_default(checking) if checking else Outcome("timeout")
+            return ask(stations[0])
         except LostError:
             continue
         except WorkerError as error:
             raise DeviceError(f"the default schedule can't be measured: {error.message}") from None
-        if check.status == "wrong":
-            hint = "This is a bug in the compiler. `lift run --check` shows it too."
-            raise LiftError(f"WRONG RESULT from the default schedule: {check.detail}", hint=hint)
-        return setup, check.status == "ok"
     raise DeviceError("the cluster has no worker that can measure", hint="Each needs this Lift.")
 
 

@@ -15,7 +15,7 @@ class Candidate:
     decisions: Mapping[str, Decision]
     """All that the strategy came upon on its way there."""
     leading: Sequence[str] = field(default=(), compare=False)
-    """The decisions that choose an algorithm, and so decide which others there are."""
+    """Those of its early seams, such as an algorithm, which settle what others there are."""
 
     @property
     def wishes(self) -> dict[str, Option]:

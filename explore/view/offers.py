@@ -44,6 +44,13 @@ def _matches(derivation: Derivation) -> list[tuple[Rule, list[Path]]]:
     return [(rule, [path for path, _ in derivation.matches(rule, Site())]) for rule in rules]
 
 
+@lru_cache(maxsize=8)
+def _whole_trials(derivation: Derivation) -> dict[str, Json]:
+    """Of the rules on the whole program, which take long on a network, whatever is selected."""
+    whole = (rule for rule, _ in _matches(derivation) if rule.matches is None)
+    return {rule.name: _trial(derivation, rule, 0, derivation.function.body) for rule in whole}
+
+
 def _offer(derivation: Derivation, rule: Rule, paths: list[Path], path: Path, term: Term) -> Json:
     offer: Json = {
         "name": rule.name,
@@ -57,7 +64,7 @@ def _offer(derivation: Derivation, rule: Rule, paths: list[Path], path: Path, te
         ],
     }
     if rule.matches is None:
-        return offer | _trial(derivation, rule, 0, derivation.function.body)
+        return offer | _whole_trials(derivation)[rule.name]
     if path in paths:
         return offer | _trial(derivation, rule, paths.index(path), term)
     return offer | {"standing": "differs", "why": _difference(rule, term), "elsewhere": paths}

@@ -17,6 +17,7 @@ from lift.cli.loading import load_strategy, load_template
 from lift.cli.request import Request
 from lift.display import plain
 from lift.display.changes import loop_change, text_change
+from lift.display.narrowing import is_long, narrowed
 from lift.ir.errors import LiftError, Source
 from lift.ir.outline import outline
 from lift.ir.terms import Function
@@ -85,7 +86,8 @@ def derive(
         note("these are the steps of the tuned plan; --strategy default shows the default's")
     if as_text:
         # The steps come first, since they help to see why a program can't be lowered.
-        _print_steps(instance.function, derivation, found.name)
+        show = _print_contents if is_long(instance.function) and derivation.steps else _print_steps
+        show(instance.function, derivation, found.name)
     if html or output:
         source = template.definition.tree.span.source
         code = _write_page(output, source, instance.function, derivation, found, not no_host)
@@ -133,7 +135,7 @@ def _write_page(
         code = target.code_for(derivation, host).source
     except LiftError as error:
         code = error
-    text = page(source, start, derivation, target.name, code, target.is_simulated)
+    text = page(source, start, _shown(start, derivation), target.name, code, target.is_simulated)
     # A terminal may not be in UTF-8, and a file's name may not be text at all.
     if output is None:
         print(text.encode("ascii", "xmlcharrefreplace").decode())
@@ -143,6 +145,10 @@ def _write_page(
     if isinstance(code, LiftError):
         raise code
     return code
+
+
+def _shown(start: Function, derivation: Derivation) -> Derivation:
+    return narrowed(derivation) if is_long(start) else derivation
 
 
 def _state(function: Function) -> dict[str, Any]:
@@ -159,10 +165,17 @@ def _report(start: Function, derivation: Derivation) -> dict[str, Any]:
             "reason": step.reason,
             **_state(step.after),
         }
-        for step in derivation.steps
+        for step in _shown(start, derivation).steps
     ]
     stages = [{"stage": stage, "choice": choice} for stage, choice in derivation.notes]
     return {"start": _state(start), "steps": steps, "stages": stages}
+
+
+def _print_contents(start: Function, derivation: Derivation, target: str) -> None:
+    note(f"{start.name} is long, so each step is one line; --html OUT.html shows their changes")
+    print(*plain.contents(dict(enumerate(derivation.steps, 1)), derivation.rules), sep="\n")
+    print(f"\nResult for {target}, after {counted(len(derivation.steps), 'rewrite')}")
+    _print_section("stages", (f"{stage}: {choice}" for stage, choice in derivation.notes))
 
 
 def _print_steps(start: Function, derivation: Derivation, target: str) -> None:

@@ -4,6 +4,7 @@ import math
 import shlex
 import textwrap
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,11 +22,13 @@ from lift.cli.data import instance_to_inspect
 from lift.cli.loading import as_name, load_strategy, load_template
 from lift.cli.progress import progress
 from lift.cli.request import Request
+from lift.display.narrowing import is_long
 from lift.ir.errors import LiftError
 from lift.program import Program
 from lift.targets import find_target
 
 _INTERRUPTED = 130
+_LONG_SECONDS, _MOST_LINES = 60, 200
 
 
 def explore(
@@ -94,6 +97,9 @@ def explore(
         files.check_writable(save_plan, None)
     template = load_template(file, entry, rules)
     instance = instance_to_inspect(template, request, assume=not request)
+    if is_long(instance.function) and budget is None and limit is None:
+        note(f"the program is long, so the search ends in {_LONG_SECONDS} s; --budget allows more")
+        limits = replace(limits, seconds=_LONG_SECONDS)
     found = find_target(target, device, profile) if target or device or profile else None
     start = start_of(Program(template), instance, found, first, exact)
     names = chosen_rules(start, as_name(",".join(only)) if only else None)
@@ -193,4 +199,7 @@ def _print(space: Space, limits: Limits, top: int) -> None:
 
 
 def _print_program(title: str, node: Node) -> None:
-    print(f"\n{title}:\n{textwrap.indent(str(node).rstrip(), '  ')}")
+    text = str(node).rstrip()
+    if (count := text.count("\n") + 1) > _MOST_LINES:
+        text = f"It has {count:,} lines. --json has them, and --save-plan the rewrites."
+    print(f"\n{title}:\n{textwrap.indent(text, '  ')}")

@@ -23,7 +23,7 @@ from lift.ir.errors import LiftError
 if TYPE_CHECKING:
     from explore.measuring.bench import Status
     from explore.tuning.run import Standing
-    from explore.tuning.session import PartSummary, Summary
+    from explore.tuning.summaries import PartSummary, Summary
     from explore.tuning.trials import Trial
 
 _FAILURES: dict[Status, str] = {
@@ -33,6 +33,7 @@ _FAILURES: dict[Status, str] = {
     "memory": "took too much memory",
     "refused": "couldn't be built",
 }
+_HEADINGS = "layer stage share trials alone choices"
 _STOPS = {
     "budget": "the budget is spent",
     "trials": "--trials allows no more",
@@ -186,6 +187,7 @@ def _parts_table(parts: Sequence[PartSummary]) -> Iterator[str]:
     rows = [
         [
             part.title,
+            part.stage or "(algorithm)",
             percent(part.share),
             f"{part.measured + part.earlier:,}",
             f"{part.speedup:.2f}×",
@@ -194,7 +196,7 @@ def _parts_table(parts: Sequence[PartSummary]) -> Iterator[str]:
         for part in tried
     ]
     if rows:
-        yield from aligned([["part of", "share", "trials", "alone", "choices"], *rows], names=1)
+        yield from aligned([_HEADINGS.split(), *rows], names=2)
     if left := len(parts) - len(tried):
         yield f"{counted(left, 'part')} not tried yet: the same command goes on from here."
 
@@ -220,6 +222,7 @@ def _as_json(summary: Summary) -> dict[str, Any]:
         "parts": [
             {
                 "layers": part.layers,
+                "stage": part.stage,
                 "share": part.share,
                 "trials": part.measured + part.earlier,
                 "speedup": part.speedup,

@@ -45,7 +45,7 @@ def last_seam(program, *inputs):
 
 
 def cut(program):
-    return parts.cut(last_seam(program, X).derivation, "stage", with_feeders=False)
+    return parts.cut(last_seam(program, X).derivation, with_feeders=False)
 
 
 def tune(program, **options):
@@ -82,7 +82,7 @@ def test_equal_stages_are_one_part_and_have_one_text_in_any_program():
 def test_a_wish_for_a_part_makes_of_each_copy_what_it_makes_of_the_part():
     program = network()
     seam, part = last_seam(program, X), cut(program)[1]
-    _, instance = part.opened(is_run=False)
+    instance = part.instance(part.template(), has_data=False)
     start = replace(seam.derivation, function=instance.function, constants=part.bound, steps=())
     alone = apply("index-form") >> seam.onward
     changes = changes_to(Deriver(start, alone, ()).candidate({}))
@@ -152,7 +152,7 @@ def test_a_stage_whose_indices_are_data_is_not_cut_out():
              let sums = at >> Map(row => row >> Map(k => xs[k]) >> Sum) in (sums, xs >> Map(Exp))"""
     )
     seam = last_seam(program, np.zeros(64, np.float32), np.zeros((9, 50), np.int32))
-    found = parts.cut(seam.derivation, "stage", with_feeders=False)
+    found = parts.cut(seam.derivation, with_feeders=False)
     assert [len(part.function.params) for part in found] == [1]
 
 

@@ -26,6 +26,9 @@ def worker():
 def test_it_keeps_its_state_in_another_process(worker):
     worker.call(60, dict.update, code=1)
     assert worker.call(60, dict.get, "code") == 1
+    process = worker._process
+    worker.host(list)
+    assert (worker.call(60, list.copy), worker._process) == ([], process)
 
 
 @pytest.mark.parametrize(
