@@ -13,11 +13,15 @@ from benchmarks.case import Options, WrongResultError
 from lift.ir.errors import LiftError
 
 _GROUPS = (
-    *("products", "contractions", "streams", "conv", "nests"),
-    *("stencils", "libraries", "classics", "shapes", "overhead", "ablation"),
-    *("accelerators", "gpu_loads", "gpu", "space", "course"),
+    *("products", "contractions", "streams", "convolutions", "networks", "nests"),
+    *("algorithms", "stencils", "libraries", "classics", "shapes", "overhead", "ablation"),
+    "one_bit",
+    *("accelerators", "gpu_loads", "gpu", "gpu_convolutions", "space", "course"),
 )
-_LONG_GROUPS = ("tuned_products", "tuned_stencils", "tuned_examples", "searches")
+_LONG_GROUPS = (
+    *("tuned_products", "tuned_stencils", "tuned_examples", "searches"),
+    *("tuned_convolutions", "tuned_networks", "compiling"),
+)
 """These run only when they are named."""
 
 

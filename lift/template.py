@@ -18,7 +18,7 @@ from lift.ir.errors import LiftError, LiftWarning
 from lift.ir.interpreter import interpret
 from lift.ir.primitives import FLOAT, NUMBER
 from lift.ir.terms import Function
-from lift.ir.types import FLOAT32, INT, Type
+from lift.ir.types import FLOAT32, INT, Type, flatten
 from lift.records import Record
 from lift.rewrites.catalogue import Catalogue
 from lift.rewrites.derivation import Derivation
@@ -36,6 +36,7 @@ from lift.targets import (
     OpenCLTarget,
     Target,
 )
+from lift.weights import imported_weights
 
 T = TypeVar("T")
 
@@ -58,14 +59,16 @@ class Template:
     ) -> None:
         self.definition = definition
         self.rules = rules
-        self.weights = dict(weights or {})
+        self.declared = declared_inputs(definition)
+        """Each input's type, or None if it is untyped."""
+        if weights is None:
+            weights = imported_weights(definition.scope.module, self.declared)
+        self.weights = dict(weights)
         """The inputs that come with the program, and are always bound."""
         self.text = text
         """What it prints as, if not as its function."""
         self.aliases = dict(aliases or {})
         """The inputs' names, by those that they have in a model."""
-        self.declared = declared_inputs(definition)
-        """Each input's type, or None if it is untyped."""
         self._entries: dict[tuple[tuple[str, Type], ...], Entry] = {}
         self._lock = threading.Lock()
         self.check()
@@ -145,6 +148,12 @@ class Instance:
     has_probes: bool = False
     """Whether the function gives a stream's probes, after the def's own results."""
 
+    @property
+    def inputs(self) -> list[Value]:
+        """The arrays that a run takes, if only the weights are bound."""
+        values = self.arguments.values
+        return flatten(tuple(values[name] for name in values if name not in self.weights))
+
     def interpret(self, exact: bool) -> Value:
         check_result_fits(self.function.body.type)
         values = [
@@ -163,7 +172,7 @@ class Instance:
     ) -> Derivation:
         """Run a `Strategy`, "none" or "default". None takes a tuned plan, or else the default."""
         start = self.start(target, exact, bound)
-        plan = self._tuned_plan(target, strategy, exact, start.constants)
+        plan = self.tuned_plan(target, strategy, exact, start.constants)
         return self._tuned_or_not(target, strategy, plan, lambda chosen: _derived(chosen, start))
 
     def build(
@@ -176,7 +185,7 @@ class Instance:
     ) -> Build:
         """Derive, emit and build. Only a built kernel shows how large its groups may be."""
         constants = {name: self.arguments.values[name] for name in (*bound, *self.weights)}
-        plan = self._tuned_plan(target, strategy, exact, constants)
+        plan = self.tuned_plan(target, strategy, exact, constants)
 
         def build(limited: Target[Any], chosen: Strategy) -> Build:
             derivation = _derived(chosen, self.start(limited, exact, constants))
@@ -195,7 +204,7 @@ class Instance:
     ) -> Compilation:
         """`build`, or what an earlier one left in the cache."""
         constants = {name: self.arguments.values[name] for name in (*bound, *self.weights)}
-        plan = self._tuned_plan(target, strategy, exact, constants)
+        plan = self.tuned_plan(target, strategy, exact, constants)
         record = self._record(target, strategy, plan, exact, constants)
         start = self.start(target, exact, constants)
         if record and (found := restored(target, start, constants, record)):
@@ -246,11 +255,11 @@ class Instance:
         with compiling("rewriting"):
             return self._tuned_or_not(target, strategy, plan, attempts)
 
-    def _tuned_plan(
+    def tuned_plan(
         self, target: Target[Any], strategy: object, exact: bool, bound: Iterable[str]
     ) -> str | None:
         """All that compiling takes from the tuning store."""
-        if strategy is None and store.exists():
+        if strategy is None and not self.function.varying and store.exists():
             return store.tuned_plan(self.task(target.identity, exact, bound))
         return None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from lift.inputs import Value, accept, arrange, renamed
 from lift.ir.errors import DeviceError, InputError
 from lift.ir.types import Leaf, Type, assemble, byte_size, leaves, shape_of
 from lift.runtime.host import host_machine
-from lift.template import Instance, Template
+from lift.template import Arguments, Instance, Template
 
 _INTEGER_BOUND = 8
 
@@ -48,17 +48,25 @@ def instance_to_run(
         raise DeviceError(f"{needs}, but this machine has {memory / 2**30:,.1f} GiB of memory")
     stand_ins = {name: _stand_in(name, type) for name, type in missing.items()}
     instance = template.instance(template.arguments(given | stand_ins))
-    arguments = instance.arguments
-    lengths = [n for type in arguments.types.values() for shape, _ in leaves(type) for n in shape]
-    # Integers below every length are in range as indices into any input.
-    bound = min([_INTEGER_BOUND, *filter(None, lengths)])
+    return replace(instance, arguments=randomised(instance.arguments, missing, [seed or 0]))
+
+
+def randomised(arguments: Arguments, names: Collection[str], seed: Sequence[int]) -> Arguments:
+    """With random values for the named inputs."""
     values = dict(arguments.values)
     for position, name in enumerate(values):
-        if name in missing:
-            generator = np.random.default_rng([seed or 0, position])
-            parts = [_random(generator, leaf, bound) for leaf in leaves(missing[name])]
-            values[name] = assemble(missing[name], parts)
-    return replace(instance, arguments=replace(arguments, values=values))
+        if name in names:
+            generator, type = np.random.default_rng([*seed, position]), arguments.types[name]
+            values[name] = assemble(type, [_random(generator, x, bound) for x in leaves(type)])
+    return replace(arguments, values=values)
+
+
+def random_like(instance: Instance, name: str, generator: np.random.Generator) -> Value:
+    types = instance.arguments.types
+    lengths = [n for type in types.values() for shape, _ in leaves(type) for n in shape]
+    # Integers below every length are in range as indices into any input.
+    bound = min([_INTEGER_BOUND, *filter(None, lengths)])
+    return assemble(types[name], [_random(generator, leaf, bound) for leaf in leaves(types[name])])
 
 
 def _gather(
@@ -66,11 +74,12 @@ def _gather(
 ) -> tuple[dict[str, Value], dict[str, Type]]:
     """The inputs that have data, and the types of the others."""
     request = request.renamed(template.aliases)
-    raw = _read(template, request) | template.weights
+    raw = read_values(template, request) | template.weights
     # An integer input may be given as a size, since that is what it often is.
     as_inputs = {name: n for name, n in request.sizes.items() if name in template.declared}
     sizes = {name: n for name, n in request.sizes.items() if name not in as_inputs}
     _add(raw, as_inputs)
+    raw.update(request.arrays)
     if absent := [name for name in template.declared if name in required and name not in raw]:
         hint = f"Give it as {absent[0]}=FILE or {absent[0]}=NUMBER, or add --random."
         raise InputError(f"the input {absent[0]} is missing", hint=hint)
@@ -84,9 +93,9 @@ def _gather(
     return {name: value for name, (value, _) in given.items()}, missing
 
 
-def _read(template: Template, request: Request) -> dict[str, Any]:
+def read_values(template: Template, request: Request) -> dict[str, Any]:
     _check_names(template, [*request.values, *request.shapes])
-    raw: dict[str, Any] = {}
+    raw = dict(request.arrays)
     for path in request.archives:
         arrays = {as_name(name): array for name, array in files.read_inputs(path).items()}
         arrays = renamed(arrays, template.aliases)

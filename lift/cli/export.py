@@ -18,7 +18,7 @@ from lift.export.signature import Signature
 from lift.export.spelling import library_name
 from lift.inputs import Value, arrange
 from lift.ir.errors import InputError
-from lift.ir.types import assemble, flatten
+from lift.ir.types import assemble
 from lift.runtime.executable import check_capacity
 from lift.targets import find_target
 from lift.template import Instance
@@ -70,6 +70,7 @@ def export(
     chosen = load_strategy(strategy, plan)
     check_replaceable(output)
     template = load_template(file, entry, rules)
+    bound |= template.weights.keys()
     own_name = template.definition.name
     library = library_name(name, file.stem if own_name == "main" else own_name)
     arrange(list(template.declared), (), dict.fromkeys([*template.declared, *bound]))
@@ -108,7 +109,7 @@ def _stored_result(instance: Instance, exact: bool) -> Value:
         if not is_sampled(instance.function):
             return instance.interpret(exact)
         built = instance.build(find_target("c"), None, exact, True).built
-        arrays = built.run(flatten(tuple(instance.arguments.values.values())))
+        arrays = built.run(instance.inputs)
     except InputError as error:
         hint = "This is on the example's inputs. Give ones that suit the program, as NAME=FILE."
         raise InputError(error.message, error.span, hint) from None

@@ -20,6 +20,7 @@ from lift.cli import (
     explore,
     export,
     profile,
+    quantize,
     rewrite,
     rules,
     run,
@@ -58,6 +59,7 @@ for _command in (
     advise.advise,
     sweep.sweep,
     simulate.simulate,
+    quantize.quantize,
     view.view,
     doctor.doctor,
 ):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Mapping
+from dataclasses import dataclass, field, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from typer import BadParameter
 
@@ -34,6 +34,10 @@ class Request:
     archives: list[Path]
     sizes: dict[str, int]
     shapes: dict[str, Shape]
+    arrays: Mapping[str, Any] = field(default_factory=dict)
+    """Inputs that are already read, such as a video's first frame. They replace any others."""
+    arrays: dict[str, Any] = field(default_factory=dict)
+    """The values that a command has read already."""
 
     @staticmethod
     def parse(
@@ -55,7 +59,7 @@ class Request:
         return replace(self, values=values, shapes=shapes)
 
     def __bool__(self) -> bool:
-        return any((self.values, self.archives, self.sizes, self.shapes))
+        return any((self.values, self.archives, self.sizes, self.shapes, self.arrays))
 
 
 def _assignments(

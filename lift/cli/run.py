@@ -1,23 +1,26 @@
 """`lift run`."""
 
-import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 
 from lift.checking import Agreement, verify
 from lift.cli import options
-from lift.cli.console import counted, note
+from lift.cli.casting import cast, with_named_frames
+from lift.cli.console import counted, interruptible, note
 from lift.cli.data import instance_to_run
 from lift.cli.loading import load_strategy, load_template
 from lift.cli.outcome import Outputs
 from lift.cli.request import Request
+from lift.cli.streaming import Job, run_stream
 from lift.cli.summary import plain
-from lift.ir.types import assemble, flatten
+from lift.compilation import Compilation
+from lift.ir.types import assemble
+from lift.streaming.engine import Options
 from lift.targets import find_target
 
 
@@ -41,14 +44,39 @@ def run(
     exact: options.Exact = False,
     no_host: options.NoHost = False,
     trace: options.Trace = None,
+    stream: options.Stream = False,
+    state: options.State = None,
+    steps: Annotated[
+        int | None, Option("--steps", metavar="N", min=1, help="End a stream after so many.")
+    ] = None,
+    restored: Annotated[
+        Path | None, Option("--restore", metavar="FILE", help="Start from a saved state.")
+    ] = None,
+    saved: Annotated[
+        Path | None, Option("--save", metavar="FILE", help="Save a stream's last state.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Compile a program and run it.
 
     Without -o, print a summary of the result. On an accelerator, print the simulator's report.
     """
-    request = Request.parse(values, archives, sizes, shapes)
+    if stream and trace:
+        raise BadParameter("a trace is of one call, so it can't go with --stream")
+    if not stream and (state or steps or restored or saved):
+        raise BadParameter("--state, --steps, --restore and --save need --stream")
     chosen = load_strategy(strategy, plan)
+    if stream:
+        template = load_template(file, entry, rules)
+        request = Request.parse(with_named_frames(template, values), archives, sizes, shapes)
+        roles = cast(template, request, state, seed if random else None)
+        job = Job(output, steps, restored, saved, check, exact, json)
+        job.check_writable([request.values.get(name, "") for name in roles.sources])
+        where = partial(find_target, target, device, profile)
+        made = roles.stream(Options(where, chosen, exact, not no_host, probes=False))
+        run_stream(roles, made, job, partial(_announce, start=time.perf_counter()))
+        return
+    request = Request.parse(values, archives, sizes, shapes)
     outputs = Outputs(output, trace, json)
     outputs.check_writable()
     instance = instance_to_run(load_template(file, entry, rules), request, seed if random else None)
@@ -57,42 +85,33 @@ def run(
     found = find_target(target, device, profile)
     found = found.tracing() if trace else found
     compilation = instance.compile(found, chosen, exact, not no_host)
-    summary, built = compilation.summary, compilation.built
-    rewrites, kernels = len(summary.reasons), built.stats.kernels
-    made = f"{counted(rewrites, 'rewrite')}, {counted(kernels, 'kernel')}"
-    made += ", by the tuned plan" * summary.is_tuned
-    made += ", from the cache" * compilation.is_cached
-    note(f"compiled for {found.name} in {time.perf_counter() - start:.2f} s: {made}")
-    conversion = compilation.conversion
-    for reason in conversion.reasons if conversion else ():
-        note(f"converted: {reason}")
+    _announce(compilation, start)
+    built, conversion = compilation.built, compilation.conversion
     with interruptible():
-        arrays = built.run(flatten(tuple(instance.arguments.values.values())))
+        arrays = built.run(instance.inputs)
     result = assemble(instance.function.body.type, arrays)
     agreement = verify(instance, result, exact, conversion) if check else None
     outputs.deliver(
         result,
         built.report,
         target=found.name,
-        rewrites=rewrites,
-        kernels=kernels,
+        rewrites=len(compilation.summary.reasons),
+        kernels=built.stats.kernels,
         check=_as_json(agreement) if agreement else None,
     )
     if agreement and not json:
         print(f"check: {agreement}")
 
 
+def _announce(compilation: Compilation, start: float) -> None:
+    summary, kernels = compilation.summary, compilation.built.stats.kernels
+    made = f"{counted(len(summary.reasons), 'rewrite')}, {counted(kernels, 'kernel')}"
+    made += ", by the tuned plan" * summary.is_tuned
+    made += ", from the cache" * compilation.is_cached
+    note(f"compiled for {compilation.target} in {time.perf_counter() - start:.2f} s: {made}")
+    for reason in compilation.conversion.reasons if compilation.conversion else ():
+        note(f"converted: {reason}")
+
+
 def _as_json(agreement: Agreement) -> dict[str, Any]:
     return {key: plain(value) for key, value in asdict(agreement).items() if value is not None}
-
-
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """Python handles Ctrl-C only once a kernel returns, which an endless `While` never does."""
-    handler = signal.getsignal(signal.SIGINT)
-    if handler is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)

@@ -159,6 +159,8 @@ class Module:
     imported: dict[str, list[Definition]] = field(default_factory=dict)
     definitions: dict[str, Definition] = field(default_factory=dict)
     rules: list[tuple[tree.RuleDef, Scope]] = field(default_factory=list)
+    archives: list[tuple[Path, Span]] = field(default_factory=list)
+    """The `.npz` files that it imports, whose arrays are bound to its entry's inputs."""
 
     def visible(self) -> dict[str, list[Definition]]:
         """What an import of it brings in."""
@@ -272,6 +274,9 @@ class _Loader:
         source = Source(name, unicodedata.normalize("NFC", text.removeprefix("\ufeff")))
         file, module = parse(source), Module(source, self.is_library, self.is_library)
         for target in file.imports:
+            if target.text.lower().endswith(".npz"):
+                module.archives.append((folder / target.text, target.span))
+                continue
             other = self.imported(target.text, folder, target.span)
             module.rules += [rule for rule in other.rules if rule not in module.rules]
             for key, definitions in other.visible().items():

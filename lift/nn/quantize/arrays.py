@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from lift.ir.patterns import JOIN
 from lift.ir.primitives import ARRAY, element, index_variable
-from lift.ir.scalars import CASTS
+from lift.ir.scalars import CASTS, DIV
 from lift.ir.sizes import Size, size
 from lift.ir.terms import Binding, Term, Var, fingerprint
 from lift.ir.types import FLOAT32, Scalar, shape_of
 from lift.nn.quantize.layers import Layer, picking
 from lift.nn.quantize.products import nest
-from lift.nn.quantize.schemes import Encoder, Scheme
+from lift.nn.quantize.schemes import Encoder, Scheme, number, unit
 from lift.rewrites.rule import Context
 
 
@@ -35,22 +36,64 @@ def elementwise(array: Term, change: Callable[[Term, list[Size]], Term]) -> Term
     return nest(indices, change(element(array, *position), position))
 
 
-def scales_of(weights: Term, axes: Sequence[int], scheme: Scheme) -> Term:
-    """A scale for each position along some axes."""
+def _rows(weights: Term, axes: Sequence[int], change: Callable[[Term, list[Size]], Term]) -> Term:
+    """For each position along some axes, `change` gets its weights as a vector, and indices."""
     indices = indices_of(weights)
+    position = list(map(size, indices))
     others = [index for k, index in enumerate(indices) if k not in axes]
-    vector = nest(others, cast(element(weights, *map(size, indices)), FLOAT32))
+    vector = nest(others, cast(element(weights, *position), FLOAT32))
     for _ in others[1:]:
         vector = JOIN(vector)
-    return nest(
-        [indices[k] for k in axes], scheme.weight_scale(vector if others else ARRAY(vector))
-    )
+    return nest([indices[k] for k in axes], change(vector if others else ARRAY(vector), position))
 
 
-def codes_of(array: Term, encode: Encoder, scales: Term, axes: Sequence[int]) -> Term:
-    return elementwise(
-        array, lambda x, at: encode(cast(x, FLOAT32), element(scales, *(at[k] for k in axes)))
-    )
+def codes_of(array: Term, encode: Encoder, inverse: Term) -> Term:
+    return elementwise(array, lambda x, _: encode(cast(x, FLOAT32), inverse))
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How a layer's weights become codes."""
+
+    scheme: Scheme
+    channels: Sequence[int]
+    """The axes of the weights that no sum runs along."""
+    per_channel: bool
+    diffuse: bool
+
+    def scale_at(self, scales: Term, position: Sequence[Size]) -> Term:
+        return element(scales, *(position[k] for k in self.channels if self.per_channel))
+
+    def arrays(self, weights: Var, named: Callable[[str, Term], Var]) -> tuple[Var, Var]:
+        """The scales and the codes. `named` binds each array that is made."""
+        name, axes = weights.name, self.channels if self.per_channel else []
+        scales = named(
+            f"{name}_scale", _rows(weights, axes, lambda xs, _: self.scheme.weight_scale(xs))
+        )
+        rows = None
+        if self.diffuse:
+            diffused = _rows(
+                weights,
+                self.channels,
+                lambda xs, at: unit("Diffused", self.scale_at(scales, at), xs),
+            )
+            rows = named(f"{name}_diffused", diffused)
+
+        def code(weight: Term, at: list[Size]) -> Term:
+            if rows:
+                weight = element(rows, *(at[k] for k in self.channels), self._in_row(weights, at))
+            return self.scheme.weight(
+                cast(weight, FLOAT32), DIV(number(1), self.scale_at(scales, at))
+            )
+
+        codes = elementwise(weights, code)
+        return scales, named(f"{name}_{format_of(codes)}", codes)
+
+    def _in_row(self, weights: Var, position: Sequence[Size]) -> Size:
+        offset = size(0)
+        for k, (at, length) in enumerate(zip(position, shape_of(weights.type)[0], strict=True)):
+            offset = offset if k in self.channels else offset * length + at
+        return offset
 
 
 class Arrays:
@@ -68,10 +111,6 @@ class Arrays:
                 return var
         self.bindings.append((Var(self.fresh(name), value.type), value))
         return self.bindings[-1][0]
-
-    def codes(self, array: Var, encode: Encoder, scales: Term, axes: Sequence[int]) -> Var:
-        value = codes_of(array, encode, scales, axes)
-        return self.named(f"{array.name}_{format_of(value)}", value)
 
     def activation(self, layer: Layer, codes: Var, suffix: str) -> Term:
         """The code of 0 is 0, so a layer's padding and windows can be made of codes."""

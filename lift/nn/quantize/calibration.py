@@ -52,11 +52,15 @@ class Calibration:
             scheme = scheme.unsigned
         return scheme, float(np.float32(scheme.activation_scale(seen)))
 
+    def diffuses(self, scheme: Scheme, layer: Layer) -> bool:
+        return scheme.is_uniform and self.seen[layer.source].is_smooth
+
     def quantized(self, scheme: Scheme, parameters: Mapping[str, Any]) -> Derivation:
         derivation = self.derivation
         for layer in self.chosen:
             suited, scale = self.suited(scheme, layer.source)
             own = {"layer": layer.name, "scale": scale, **parameters}
+            own |= {"diffuse": True} if self.diffuses(scheme, layer) else {}
             own |= {} if suited is scheme else {"signed": False}
             reason = f"the samples reach {self.seen[layer.source].largest:.4g} in {layer.source}"
             derivation = derivation.apply(rule_name(scheme), Site(), own, reason)

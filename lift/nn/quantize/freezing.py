@@ -18,12 +18,13 @@ def frozen(
 ) -> tuple[Function, dict[str, Value]]:
     """Constant stages become bound inputs, and the inputs that are then unused go.
 
-    One that the function had `before` stays if it spreads its inputs out. An activation's scale is an input too, so that layers of one shape can share a kernel.
+    One that the function had `before` stays if it spreads its inputs out. An activation's
+    scale is an input too, so that layers of one shape can share a kernel.
     """
     stages, result = unlet(function.body)
     weights = [param for param in function.params if param.name in bound]
     known, old = constants_of(function.body, weights), {var for var, _ in unlet(before.body)[0]}
-    # An array that needs no weights, such as a mask of the padding, is cheaper to make than to keep.
+    # An array that needs no weights, such as a mask of padding, is cheaper to make than to keep.
     tables = constants_of(function.body, ())
     gone = [
         var

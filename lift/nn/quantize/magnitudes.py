@@ -18,29 +18,47 @@ class Magnitudes:
     def __init__(self) -> None:
         self._counts = np.zeros(_BINS)
         self._sums = np.zeros(_BINS)
-        self._largest = 0.0
+        self._peaks: list[float] = []
+        self._roughness = 0.0
+        """The squared differences of neighbours, less their squares."""
         self.is_finite = True
         self.has_negatives = False
 
     def add(self, values: Values) -> None:
-        values = np.asarray(values, np.float32).ravel()
+        """One sample's array."""
+        values = np.atleast_1d(np.asarray(values, np.float32))
+        with np.errstate(all="ignore"):
+            excess = np.square(np.diff(values)) - np.square(values[..., 1:])
+        self._roughness += float(excess.sum(dtype=np.float64, where=np.isfinite(excess)))
         self.has_negatives |= bool((values < 0).any())
-        sizes = np.abs(values)
+        sizes = np.abs(values).ravel()
         if not (finite := np.isfinite(sizes)).all():
             self.is_finite, sizes = False, sizes[finite]
         bins = sizes.view(np.int32) >> _DROPPED_BITS
         self._counts += np.bincount(bins, minlength=_BINS)
         self._sums += np.bincount(bins, sizes, minlength=_BINS)
-        self._largest = max(self._largest, float(sizes.max(initial=0)))
+        self._peaks.append(float(sizes.max(initial=0)))
 
     @property
     def is_zero(self) -> bool:
-        return self._largest == 0
+        return not any(self._peaks)
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether neighbours in a row tell more of each other than zero does, as in photographs."""
+        return self._roughness < 0
+
+    @property
+    def headroom(self) -> float:
+        """A further sample may pass the largest peak by about the mean gap between the peaks."""
+        if self.is_zero or len(self._peaks) < 2:
+            return 1.0
+        return 1 + (1 - min(self._peaks) / max(self._peaks)) / (len(self._peaks) - 1)
 
     @property
     def largest(self) -> float:
         """Zeros say nothing of the range, which is then taken as 1."""
-        return 1.0 if self.is_zero else max(self._largest, _LEAST)
+        return 1.0 if self.is_zero else max(*self._peaks, _LEAST)
 
     @property
     def mean(self) -> float:

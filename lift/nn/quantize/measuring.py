@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,15 +11,15 @@ from lift.inputs import Value
 from lift.ir.activity import compiling, doing
 from lift.ir.interpreter import interpret
 from lift.ir.scalars import MUL, Values
-from lift.ir.terms import Function, Term, Var, let
+from lift.ir.terms import Binding, Function, Term, Var, let
 from lift.ir.types import FLOAT32, array_of, flatten, leaves
-from lift.nn.quantize.arrays import cast, codes_of, scales_of
+from lift.nn.quantize.arrays import Coding, cast, codes_of, elementwise
 from lift.nn.quantize.calibration import Calibration
 from lift.nn.quantize.errors import Tally, top_classes
 from lift.nn.quantize.layers import Layer
 from lift.nn.quantize.observing import Observer, evaluate
 from lift.nn.quantize.report import LayerReport, Report
-from lift.nn.quantize.schemes import Encoder, Scheme, number
+from lift.nn.quantize.schemes import Scheme, inverse_of
 
 
 def measure(
@@ -38,7 +38,7 @@ def measure(
     agreements: list[Values] = []
     with compiling("the quantised program"):
         arguments = replace(calibration.instance.arguments, values={**samples[0], **bound})
-        instance = replace(calibration.instance, function=function, arguments=arguments)
+        instance = replace(calibration.instance, function=function, arguments=arguments, weights=())
         observer = Observer(instance, sums, bound, calibration.target)
         for k, sample in enumerate(samples):
             doing(f"measuring on sample {k + 1} of {len(samples)}")
@@ -61,7 +61,10 @@ def measure(
         if layer not in calibration.chosen:
             return LayerReport(*facts, None, 0.0, 0.0, sums[layer.var].error)
         own = Tally()
-        own.add(_rounded_weights(weights, scheme, layer.channel_axes * per_channel), weights)
+        coding = Coding(
+            scheme, layer.channel_axes, per_channel, calibration.diffuses(scheme, layer)
+        )
+        own.add(_rounded_weights(weights, coding), weights)
         errors = own.error, inputs[layer.source].error, sums[layer.var].error
         return LayerReport(*facts, suited[layer.source][1], *errors)
 
@@ -83,23 +86,20 @@ def _bytes(values: Mapping[str, Value]) -> int:
 
 
 def _rounded_input(values: Values, scheme: Scheme, scale: float) -> Values:
-    array = Var("values", array_of(values.shape, FLOAT32))
-    return _round_trip(array, values, scheme.activation, number(scale), [])
+    array = Var("values", array_of([values.size], FLOAT32))
+    codes = codes_of(array, scheme.activation, inverse_of(scale))
+    flat = interpret(Function("codes", (array,), codes), [values.ravel()])
+    return np.asarray(flat, np.float32) * np.float32(scale)
 
 
-def _rounded_weights(values: Values, scheme: Scheme, axes: Sequence[int]) -> Values:
-    array = Var("values", array_of(values.shape, FLOAT32))
-    return _round_trip(array, values, scheme.weight, scales_of(array, axes, scheme), axes)
+def _rounded_weights(values: Values, coding: Coding) -> Values:
+    """The numbers that their codes stand for."""
+    weights, stages = Var("weights", array_of(values.shape, FLOAT32)), list[Binding]()
 
+    def named(name: str, value: Term) -> Var:
+        stages.append((Var(name, value.type), value))
+        return stages[-1][0]
 
-def _round_trip(
-    array: Var, values: Values, encode: Encoder, scaling: Term, axes: Sequence[int]
-) -> Values:
-    """The numbers that an array's codes stand for."""
-    scales = Var("scales", scaling.type)
-
-    def there_and_back(x: Term, scale: Term) -> Term:
-        return MUL(cast(encode(x, scale), FLOAT32), scale)
-
-    body = let([(scales, scaling)], codes_of(array, there_and_back, scales, axes))
-    return np.asarray(interpret(Function("round_trip", (array,), body), [values]))
+    scales, codes = coding.arrays(weights, named)
+    body = elementwise(codes, lambda x, at: MUL(cast(x, FLOAT32), coding.scale_at(scales, at)))
+    return np.asarray(interpret(Function("rounded", (weights,), let(stages, body)), [values]))

@@ -52,12 +52,12 @@ class Observer:
         )
 
     def __call__(self, inputs: Mapping[str, Value]) -> tuple[Value, dict[Var, Values]]:
-        """The result, and the elements of each watched array."""
+        """The result, and each watched array. Those of a loop are stacked."""
         params = self._function.params
         given = flatten(tuple(inputs[p.name] for p in params if p.name not in self._bound))
         result, *kept = assemble(self._type, self._run(given))
         known = {p: inputs[p.name] for p in params} | dict(zip(self._kept, kept, strict=True))
-        seen = {var: np.ravel(known[var]) for var in self._watched if var in known}
+        seen = {var: np.asarray(known[var]) for var in self._watched if var in known}
         for loop in self._loops:
             notes = {var: _Notes(var) for var in self._watched.difference(known)}
             own = tuple(var for var in known if var in loop.free)
@@ -85,7 +85,7 @@ class _Notes:
 
     def in_order(self) -> Values:
         order = np.lexsort(np.concatenate(self._positions, axis=1))
-        return np.concatenate(self.rows)[order].ravel()
+        return np.concatenate(self.rows)[order].reshape(-1, *self._shape)
 
 
 def _tapped(term: Term, notes: Mapping[Var, Callable[..., bool]], indices: Sequence[Var]) -> Term:

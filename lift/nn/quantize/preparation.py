@@ -38,7 +38,7 @@ _ROUNDS = 8
 def separated(instance: Instance, weights: Collection[str]) -> tuple[Derivation, list[Layer]]:
     function = instance.function
     start = Derivation(function, instance.rules.over(RULES), constants=frozenset(weights))
-    derivation = _with_constants_folded(_with_plain_sums(start))
+    derivation = _with_constants_folded(with_plain_sums(start))
     chiefs = chief_by_stage(derivation, function.written)
     names = [f"{stage}:{name}" for stage, name in chiefs.items() if name != stage]
     parameters = {"weights": sorted(weights), "names": names}
@@ -51,7 +51,7 @@ def _weights(derivation: Derivation) -> list[Var]:
 
 
 def _with_constants_folded(derivation: Derivation) -> Derivation:
-    """Batch normalisation and its like go into the weights, once they share a stage with the sum."""
+    """Batch normalisation and its like go into the weights, once in one stage with the sum."""
     program = derivation.function.body
     known, uses = constants_of(program, _weights(derivation)), _uses(program)
     layers: set[Symbol] = set()
@@ -87,7 +87,7 @@ def _uses(program: Term) -> dict[Var, list[Read]]:
     return uses
 
 
-def _with_plain_sums(derivation: Derivation) -> Derivation:
+def with_plain_sums(derivation: Derivation) -> Derivation:
     """Index form, in which each product stands inside the sum that adds it up."""
     derivation = derivation.apply("index-form", Site(), {})
     for _ in range(_ROUNDS):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lift.guard import guarded
 from lift.ir.errors import InputError
 from lift.ir.memo import cached_property
 from lift.ir.terms import Function
+from lift.nn.quantize import saving
 from lift.nn.quantize.calibration import Calibration, calibrate
 from lift.nn.quantize.freezing import frozen
 from lift.nn.quantize.measuring import measure
@@ -19,7 +21,7 @@ from lift.program import Program
 from lift.rewritten import source_of
 from lift.steps import Step, Steps
 from lift.syntax.modules import load_text
-from lift.targets import find_target
+from lift.targets import KernelTarget, find_target
 from lift.template import Template
 
 
@@ -27,8 +29,14 @@ class Quantized:
     """A program in low precision, with the steps that led to it and the error that they cause."""
 
     def __init__(
-        self, calibration: Calibration, scheme: Scheme, per_channel: bool | None, bits: int | None
+        self,
+        calibration: Calibration,
+        scheme: Scheme,
+        per_channel: bool | None,
+        bits: int | None,
+        aliases: Mapping[str, str],
     ) -> None:
+        self._aliases = aliases
         self._calibration, self._scheme = calibration, scheme
         self._per_channel = scheme.per_channel if per_channel is None else bool(per_channel)
         parameters = {"per_channel": self._per_channel} | ({"bits": bits} if bits else {})
@@ -52,12 +60,19 @@ class Quantized:
         bound = self.program._bound
         return measure(self._calibration, self._scheme, self._per_channel, self._function, bound)
 
+    @guarded
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `NAME.lift`, and beside it `NAME.weights.npz`, which that imports."""
+        saving.save(path, source_of(self._function), self.program._bound)
+
     def __repr__(self) -> str:
         return f"<Quantized {self._function.name} in {self._scheme.name}>"
 
     def _as_program(self, function: Function) -> Program:
         module = load_text(source_of(function), f"<quantised {function.name}>")
-        return Program(Template(module.entry(), self._calibration.instance.rules))
+        return Program(
+            Template(module.entry(), self._calibration.instance.rules, aliases=self._aliases)
+        )
 
 
 @guarded
@@ -87,5 +102,10 @@ def quantize(
     ]
     values = [call.values for call in calls]
     found = find_target(target, device)
+    if not isinstance(found, KernelTarget):
+        hint = "Quantise with no target, and then run the result on that one."
+        raise InputError(
+            f"the samples can't run on {found.name}, which has formats of its own", hint=hint
+        )
     calibration = calibrate(template.instance(calls[0]), weights, values, skip, found)
-    return Quantized(calibration, chosen, per_channel, bits)
+    return Quantized(calibration, chosen, per_channel, bits, template.aliases)

@@ -12,11 +12,11 @@ from lift.ir.primitives import element, indexed
 from lift.ir.scalars import MUL
 from lift.ir.terms import Term, size_of
 from lift.ir.types import FLOAT32, INT, INT64, Scalar
-from lift.nn.quantize.arrays import Arrays, cast, elementwise, format_of, scales_of
+from lift.nn.quantize.arrays import Arrays, Coding, cast, codes_of, elementwise, format_of
 from lift.nn.quantize.layers import layer_named, replaced
 from lift.nn.quantize.one_bit import packed_sum
 from lift.nn.quantize.products import Product, summed
-from lift.nn.quantize.schemes import SCHEMES, Scheme, number, scheme_named
+from lift.nn.quantize.schemes import SCHEMES, Scheme, inverse_of, number, scheme_named
 from lift.nn.quantize.separation import SEPARATE
 from lift.rewrites.rule import REQUIRED, Context, Rule
 
@@ -34,6 +34,7 @@ def _quantize(
     per_channel: bool = False,
     bits: int | None = None,
     signed: bool = True,
+    diffuse: bool = False,
 ) -> Term:
     try:
         scheme = scheme_named(name, bits)
@@ -43,13 +44,14 @@ def _quantize(
         raise RewriteError(f"scale must be a positive number, not {scale!r}")
     scheme = scheme if signed else scheme.unsigned or scheme
     found, arrays = layer_named(program, layer), Arrays(program, context)
-    axes = found.channel_axes if per_channel else []
-    indices = list(map(size_of, indexed(found.product.weight)[1]))
+    coding = Coding(scheme, found.channel_axes, per_channel, diffuse)
+    source, position = found.source, list(map(size_of, indexed(found.product.weight)[1]))
 
-    scales = arrays.named(f"{found.weights.name}_scale", scales_of(found.weights, axes, scheme))
-    weight = element(arrays.codes(found.weights, scheme.weight, scales, axes), *indices)
-    own = arrays.named(f"{found.source.name}_scale", number(scale))
-    codes = arrays.codes(found.source, scheme.activation, own, [])
+    scales, weights = coding.arrays(found.weights, arrays.named)
+    weight = element(weights, *position)
+    inverse = arrays.named(f"{source.name}_inverse", inverse_of(scale))
+    coded = codes_of(source, scheme.activation, inverse)
+    codes = arrays.named(f"{source.name}_{format_of(coded)}", coded)
     product = Product(
         found.product.steps, weight, arrays.activation(found, codes, format_of(codes))
     )
@@ -59,8 +61,8 @@ def _quantize(
         wide = sum_type(scheme, product.depth)
         total = summed(product.steps, MUL(cast(weight, wide), cast(product.activation, wide)))
 
-    both = arrays.named(f"{layer}_scale", elementwise(scales, lambda x, _: MUL(x, own)))
-    value = MUL(cast(total, FLOAT32), element(both, *(indices[k] for k in axes)))
+    both = arrays.named(f"{layer}_scale", elementwise(scales, lambda x, _: MUL(x, number(scale))))
+    value = MUL(cast(total, FLOAT32), coding.scale_at(both, position))
     scalar = found.product.weight.type
     assert isinstance(scalar, Scalar)
     return replaced(program, found.var, wrap(found.loops, cast(value, scalar)), arrays.bindings)
@@ -77,6 +79,7 @@ def _rule(scheme: Scheme) -> Rule:
     parameters = {"layer": REQUIRED, "scale": REQUIRED, "per_channel": False}
     parameters |= {"bits": None} if scheme.name == "fixed-point" else {}
     parameters |= {"signed": True} if scheme.unsigned else {}
+    parameters |= {"diffuse": False} if scheme.is_uniform else {}
     return Rule(
         rule_name(scheme),
         "algorithmic",

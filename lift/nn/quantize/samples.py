@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lift.inputs import Value, arrange, first_on_device, host_copy
+from lift.inputs import Value, arrange, first_on_device, host_copy, renamed
 from lift.ir.errors import InputError
 from lift.ir.types import flatten
 from lift.template import Arguments, Template
@@ -25,7 +25,7 @@ def accepted(template: Template, bound: Mapping[str, Value], samples: object) ->
     calls: list[Arguments] = []
     for k, sample in enumerate(samples):
         try:
-            calls.append(template.arguments({**_by_name(names, sample), **bound}))
+            calls.append(template.arguments({**_by_name(names, template.aliases, sample), **bound}))
             _check(names, calls[-1], calls[0])
         except InputError as error:
             raise InputError(f"sample {k}: {error.message}", hint=error.hint or _HINT) from None
@@ -34,9 +34,9 @@ def accepted(template: Template, bound: Mapping[str, Value], samples: object) ->
     return calls
 
 
-def _by_name(names: list[str], sample: Any) -> dict[str, Value]:
+def _by_name(names: list[str], aliases: Mapping[str, str], sample: Any) -> dict[str, Value]:
     if isinstance(sample, Mapping):
-        values = arrange(names, (), sample)
+        values = arrange(names, (), renamed(sample, aliases))
     else:
         is_spread = isinstance(sample, tuple) and (len(names) != 1 or len(sample) == 1)
         values = arrange(names, sample if is_spread else [sample], {})

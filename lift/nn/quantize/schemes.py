@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from lift.ir.errors import InputError
 from lift.ir.primitives import literal
 from lift.ir.scalars import CASTS
@@ -32,11 +34,15 @@ def unit(name: str, *args: Term) -> Term:
 
 
 def number(value: float) -> Term:
-    return literal(value, FLOAT32)
+    return literal(float(np.float32(value)), FLOAT32)
+
+
+def inverse_of(scale: float) -> Term:
+    return number(1 / scale)
 
 
 Encoder = Callable[[Term, Term], Term]
-"""The code for a Float32 and a scale."""
+"""The code for a Float32, from that and the inverse of its scale."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ class Scheme:
     """Of two codes, if they are integers."""
     per_channel: bool = True
     """Whether each channel has a scale of its own, unless the user says."""
+    is_uniform: bool = False
+    """Whether the weights' codes are evenly spaced."""
     is_packed: bool = False
     """Whether the codes are bits in words."""
     unsigned: Scheme | None = None
@@ -67,17 +75,18 @@ def _fixed_scale(most: int, seen: Magnitudes) -> float:
 
 
 def _int8_scale(seen: Magnitudes) -> float:
-    return seen.best_scale(127, [seen.largest / 127 * 2 ** (-k / 16) for k in range(64)])
+    scales = [seen.largest / 127 * 2 ** (-k / 16) for k in range(64)]
+    return seen.best_scale(127, scales) * seen.headroom
 
 
-def _to_fixed(bits: int, x: Term, scale: Term) -> Term:
+def _to_fixed(bits: int, x: Term, inverse: Term) -> Term:
     if bits == 8:
-        return unit("ToInt8", x, scale)
-    whole = unit("ToFixed", number(2 ** (bits - 1) - 1), x, scale)
+        return unit("ToInt8", x, inverse)
+    whole = unit("ToFixed", number(2 ** (bits - 1) - 1), x, inverse)
     return CASTS[SCALARS["Int8" if bits < 8 else "Int16"]](whole)
 
 
-def _to_sign(x: Term, scale: Term) -> Term:
+def _to_sign(x: Term, inverse: Term) -> Term:
     return unit("ToSign", x)
 
 
@@ -102,7 +111,8 @@ def _schemes(bits: int) -> dict[str, Scheme]:
             to_int8,
             _int8_scale,
             to_int8,
-            127 * 128,
+            128 * 128,
+            is_uniform=True,
         ),
         Scheme(
             "fixed-point",
@@ -111,8 +121,9 @@ def _schemes(bits: int) -> dict[str, Scheme]:
             to_fixed,
             partial(_fixed_scale, most),
             to_fixed,
-            most * (most + 1),
+            (most + 1) ** 2,
             per_channel=False,
+            is_uniform=True,
         ),
         Scheme(
             "float16",

@@ -85,12 +85,15 @@ class _Separator:
             self._layer = names.get(var.name, var.name)
             ahead, rest = self._visit(value)
             stages += [*ahead, self._noted(var, rest)]
-        self.program = self._renamed(live_let(stages, result))
+        self.program = self._renamed(live_let(stages, result), names)
 
-    def _renamed(self, program: Term) -> Term:
-        """A value's first sum takes its name, and a stage that has that name gives way."""
+    def _renamed(self, program: Term, chiefs: Mapping[str, str]) -> Term:
+        """A value's first sum, or else its last stage, takes its name from whatever has it."""
         inputs = {symbol.name for symbol in program.free}
-        firsts = {name: own for own, name in reversed(self._wanted.items()) if name not in inputs}
+        stages = [var.name for var, _ in unlet(program)[0]]
+        lasts = {chiefs[own]: own for own in stages if chiefs.get(own, own) not in stages}
+        sums = {name: own for own, name in reversed(self._wanted.items())}
+        firsts = {name: own for name, own in (lasts | sums).items() if name not in inputs}
         names = {own: name for name, own in firsts.items()}
         names |= {name: self._context.fresh(f"{name}_out") for name in firsts}
         return _with_names(program, names)

@@ -1,0 +1,125 @@
+"""`lift quantize`."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import BadParameter, Option
+
+from lift.cli import files, options
+from lift.cli.console import note, print_json
+from lift.cli.loading import as_name, load_template
+from lift.cli.quantize_samples import RANDOM_SAMPLES, Choices, Pixels, gather
+from lift.cli.request import Request
+from lift.cli.summary import plain
+from lift.ir.errors import InputError
+from lift.nn.quantize import quantized
+from lift.nn.quantize.report import Report
+from lift.nn.quantize.saving import paths_for
+from lift.nn.quantize.schemes import SCHEMES, scheme_named
+from lift.program import Program
+
+
+def quantize(
+    file: options.File,
+    values: options.Values = None,
+    scheme: Annotated[
+        str, Option("--scheme", metavar="NAME", help=f"One of {', '.join(SCHEMES)}.")
+    ] = "int8",
+    per_channel: Annotated[
+        bool | None,
+        Option(
+            "--per-channel/--per-tensor",
+            help="A scale for each channel of a layer's weights, or one for all.",
+            show_default=False,
+        ),
+    ] = None,
+    bits: Annotated[
+        int | None, Option("--bits", metavar="N", help="Of fixed-point, from 2 to 16. Default: 8.")
+    ] = None,
+    skip: Annotated[
+        list[str] | None,
+        Option("--skip", metavar="LAYER,...", help="Leave these layers as they are."),
+    ] = None,
+    weights: Annotated[
+        list[str] | None,
+        Option("--weights", metavar="NAME,...", help="The inputs that are the same in every call."),
+    ] = None,
+    count: Annotated[
+        int | None,
+        Option(
+            "--samples",
+            metavar="N",
+            min=1,
+            help=f"How many samples to use. Default: all, or {RANDOM_SAMPLES} random ones.",
+        ),
+    ] = None,
+    pixels: Annotated[
+        Pixels,
+        Option("--pixels", help="Pictures run from 0 to 255, from 0 to 1, or as for ImageNet."),
+    ] = Pixels.BYTES,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE.lift", help="Save it, with FILE.weights.npz."),
+    ] = None,
+    archives: options.Archives = None,
+    sizes: options.Sizes = None,
+    shapes: options.Shapes = None,
+    random: options.Random = False,
+    seed: options.Seed = 0,
+    entry: options.Entry = None,
+    target: options.Target = None,
+    device: options.Device = None,
+    json: options.Json = False,
+) -> None:
+    """Put a network's layers in low precision, and report the error.
+
+    The scales are calibrated on samples. An input gives several if it has one more dimension than
+    the program takes, or is a folder of pictures or of .npy files.
+    """
+    request = Request.parse(values, archives, sizes, shapes)
+    try:
+        scheme_named(scheme, bits)
+    except InputError as error:
+        raise BadParameter(f"{error.message}. {error.hint}".strip()) from None
+    template = load_template(file, entry, None)
+    if output is not None:
+        imported = (path for path, _ in template.definition.scope.module.archives)
+        _check_output(output, [file, *request.archives, *imported])
+    bound, samples = gather(
+        template, request, Choices(weights, count, pixels, seed if random else None)
+    )
+    result = quantized.quantize(
+        Program(template).bind(**bound),
+        samples,
+        scheme,
+        per_channel=per_channel,
+        bits=bits,
+        skip=[as_name(name) for word in skip or () for name in word.split(",")],
+        target=target,
+        device=device,
+    )
+    report = result.report
+    if output is not None:
+        result.save(output)
+        note(f"wrote {output} and {paths_for(output)[1]}")
+    if json:
+        print_json(_as_json(report) | {"output": output and str(output)})
+    else:
+        print(report)
+
+
+def _check_output(output: Path, inputs: Iterable[Path]) -> None:
+    """The floats can't be had back from a quantised program, so it never replaces them."""
+    read = [path for path in inputs if path.exists()]
+    for path in paths_for(output):
+        files.check_writable(path, None)
+        if path.exists() and any(map(path.samefile, read)):
+            raise InputError(
+                f"{path} is an input, so it can't be saved to", hint="Choose another name."
+            )
+
+
+def _as_json(report: Report) -> dict[str, Any]:
+    return asdict(report, dict_factory=lambda items: {key: plain(value) for key, value in items})

@@ -1,0 +1,187 @@
+"""The samples and the weights that `lift quantize` finds on its command line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lift.cli import files
+from lift.cli.console import counted, note
+from lift.cli.data import instance_to_run, randomised, read_values
+from lift.cli.loading import as_name
+from lift.cli.request import Request
+from lift.cli.shapes import known_type
+from lift.inputs import Value
+from lift.ir.errors import InputError
+from lift.ir.sizes import size
+from lift.ir.types import Tuple, shape_of
+from lift.nn.quantize.roles import likely_weights
+from lift.syntax.modules import suggest
+from lift.template import Template
+
+RANDOM_SAMPLES = 8
+
+_PICTURES = (".png", ".jpg", ".jpeg")
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+Lengths = Sequence[int | None]
+"""An input's shape, with None for each length that is still open."""
+
+
+class Pixels(StrEnum):
+    BYTES = "bytes"
+    UNIT = "unit"
+    IMAGENET = "imagenet"
+
+
+@dataclass(frozen=True)
+class Choices:
+    weights: Iterable[str] | None
+    count: int | None
+    pixels: Pixels
+    seed: int | None
+
+
+def gather(
+    template: Template, request: Request, choices: Choices
+) -> tuple[dict[str, Value], list[dict[str, Value]]]:
+    """The weights that don't come with the program, and the other inputs of each sample."""
+    named = _named_weights(template, choices.weights)
+    once, stacks = _read(template, request.renamed(template.aliases), named, choices)
+    counts = {name: len(stack) for name, stack in stacks.items()}
+    if len(set(counts.values())) > 1:
+        listed = ", ".join(f"{name} has {count}" for name, count in counts.items())
+        raise InputError(f"the inputs need as many samples each, but {listed}")
+    first = once | {name: stack[0] for name, stack in stacks.items()}
+    alone = replace(request, values={}, archives=[], arrays=first)
+    instance = instance_to_run(template, alone, choices.seed)
+    if not (named or template.weights):
+        named = likely_weights(instance, stacks)
+        note(f"the weights are taken to be {', '.join(named) or 'none'}; --weights names others")
+    arguments = instance.arguments
+    others = [name for name in template.declared if name not in (*named, *template.weights)]
+    random = [name for name in others if name not in first]
+    count = max(counts.values(), default=(choices.count or RANDOM_SAMPLES) if random else 1)
+    samples = []
+    for k in range(count):
+        own = randomised(arguments, random, [choices.seed or 0, k]) if k else arguments
+        samples.append({n: stacks[n][k] if n in stacks else own.values[n] for n in others})
+    return {name: arguments.values[name] for name in named}, samples
+
+
+def _named_weights(template: Template, words: Iterable[str] | None) -> list[str]:
+    names = [as_name(name) for word in words or () for name in word.split(",")]
+    names = [template.aliases.get(name, name) for name in names]
+    for name in names:
+        if name not in template.declared:
+            inputs = [each for each in template.declared if each not in template.weights]
+            hint = suggest(name, inputs) or f"The inputs are {', '.join(inputs)}."
+            raise InputError(f"--weights has {name!r}, which is no input", hint=hint)
+    return [name for name in names if name not in template.weights]
+
+
+def _read(
+    template: Template, request: Request, weights: Sequence[str], choices: Choices
+) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
+    """The inputs that have one value, and those that have one for each sample."""
+    listed = {
+        name: Path(text)
+        for name, text in request.values.items()
+        if name in template.declared
+        and name not in (*weights, *template.weights)
+        and (Path(text).is_dir() or Path(text).suffix.lower() in _PICTURES)
+    }
+    rest = {name: text for name, text in request.values.items() if name not in listed}
+    once = read_values(template, replace(request, values=rest))
+    stacks: dict[str, Sequence[Any]] = {}
+    for name, path in listed.items():
+        once.pop(name, None)
+        lengths = _lengths(template, request, name)
+        paths = _files_in(path)[: choices.count] if path.is_dir() else [path]
+        values = [_sample(each, lengths, choices.pixels) for each in paths]
+        if path.is_dir():
+            stacks[name] = values
+        else:
+            once[name] = values[0]
+    for name in [name for name in once if name not in weights]:
+        if (stack := _as_stack(name, once[name], _lengths(template, request, name))) is not None:
+            stacks[name] = list(stack[: choices.count])
+            del once[name]
+    return once, stacks
+
+
+def _lengths(template: Template, request: Request, name: str) -> Lengths | None:
+    if name in request.shapes:
+        return request.shapes[name].lengths
+    if (type := known_type(template, name)) is None or isinstance(shape_of(type)[1], Tuple):
+        return None
+    shape = shape_of(type)[0]
+    symbols = {symbol for length in shape for symbol in length.symbols}
+    stated = {
+        each: size(request.sizes[each.name]) for each in symbols if each.name in request.sizes
+    }
+    return [length.substitute(stated).constant for length in shape]
+
+
+def _as_stack(name: str, value: Any, lengths: Lengths | None) -> NDArray[Any] | None:
+    """Samples lie along one more dimension than the input has, or fill several batches."""
+    if lengths is None or not isinstance(value, np.ndarray):
+        return None
+    if value.ndim == len(lengths) + 1:
+        if not len(value):
+            raise InputError(f"{name} has no samples")
+        return value
+    batch = lengths[0] if lengths and value.ndim == len(lengths) else None
+    if not batch or len(value) <= batch:
+        return None
+    count, left = divmod(len(value), batch)
+    if left:
+        note(f"{name} is taken in batches of {batch}, which leaves out {counted(left, 'row')}")
+    return value[: count * batch].reshape(count, batch, *value.shape[1:])
+
+
+def _files_in(folder: Path) -> list[Path]:
+    visible = (path for path in sorted(folder.iterdir()) if not path.name.startswith("."))
+    if found := [path for path in visible if path.suffix.lower() in (".npy", *_PICTURES)]:
+        return found
+    raise InputError(f"{folder} has no .npy, .png or .jpg file")
+
+
+def _sample(path: Path, lengths: Lengths | None, pixels: Pixels) -> NDArray[Any]:
+    value = np.asarray(files.read_value(str(path)))
+    if path.suffix.lower() in _PICTURES:
+        value = _fitted(value, lengths or [None] * value.ndim, pixels)
+    # One of a batch, where the program takes batches.
+    return value[None] if lengths and value.ndim == len(lengths) - 1 else value
+
+
+def _fitted(picture: NDArray[Any], lengths: Lengths, pixels: Pixels) -> NDArray[Any]:
+    """With the input's channels, in its order; and the middle, scaled, if it has a set size."""
+    from PIL import Image, ImageOps
+
+    is_planar = len(lengths) > 2 and lengths[-3] in (1, 3) and lengths[-1] not in (1, 3)
+    if is_planar:
+        channels, height, width = lengths[-3:]
+    elif len(lengths) > 2:
+        height, width, channels = lengths[-3:]
+    else:
+        (height, width), channels = [None, None, *lengths][-2:], 1
+    image = Image.fromarray(picture).convert("L" if channels == 1 else "RGB")
+    if height and width:
+        image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
+    values: NDArray[Any] = np.atleast_3d(np.asarray(image))
+    if pixels is not Pixels.BYTES:
+        values = values / np.float32(255)
+    if pixels is Pixels.IMAGENET:
+        if values.shape[2] != len(_IMAGENET_MEAN):
+            raise InputError("--pixels imagenet needs an input with three channels")
+        values = ((values - _IMAGENET_MEAN) / _IMAGENET_DEVIATION).astype(np.float32)
+    return (
+        values.transpose(2, 0, 1) if is_planar else values if len(lengths) > 2 else values[..., 0]
+    )
