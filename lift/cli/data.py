@@ -53,20 +53,15 @@ def instance_to_run(
 
 def randomised(arguments: Arguments, names: Collection[str], seed: Sequence[int]) -> Arguments:
     """With random values for the named inputs."""
+    lengths = [n for type in arguments.types.values() for shape, _ in leaves(type) for n in shape]
+    # Integers below every length are in range as indices into any input.
+    bound = min([_INTEGER_BOUND, *filter(None, lengths)])
     values = dict(arguments.values)
     for position, name in enumerate(values):
         if name in names:
             generator, type = np.random.default_rng([*seed, position]), arguments.types[name]
             values[name] = assemble(type, [_random(generator, x, bound) for x in leaves(type)])
     return replace(arguments, values=values)
-
-
-def random_like(instance: Instance, name: str, generator: np.random.Generator) -> Value:
-    types = instance.arguments.types
-    lengths = [n for type in types.values() for shape, _ in leaves(type) for n in shape]
-    # Integers below every length are in range as indices into any input.
-    bound = min([_INTEGER_BOUND, *filter(None, lengths)])
-    return assemble(types[name], [_random(generator, leaf, bound) for leaf in leaves(types[name])])
 
 
 def _gather(
@@ -79,7 +74,6 @@ def _gather(
     as_inputs = {name: n for name, n in request.sizes.items() if name in template.declared}
     sizes = {name: n for name, n in request.sizes.items() if name not in as_inputs}
     _add(raw, as_inputs)
-    raw.update(request.arrays)
     if absent := [name for name in template.declared if name in required and name not in raw]:
         hint = f"Give it as {absent[0]}=FILE or {absent[0]}=NUMBER, or add --random."
         raise InputError(f"the input {absent[0]} is missing", hint=hint)

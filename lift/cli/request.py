@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Mapping
-from dataclasses import dataclass, field, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,8 +34,6 @@ class Request:
     archives: list[Path]
     sizes: dict[str, int]
     shapes: dict[str, Shape]
-    arrays: Mapping[str, Any] = field(default_factory=dict)
-    """Inputs that are already read, such as a video's first frame. They replace any others."""
     arrays: dict[str, Any] = field(default_factory=dict)
     """The values that a command has read already."""
 
