@@ -116,8 +116,17 @@ class Template:
         return Arguments(values, types, fixed)
 
     def instance(self, arguments: Arguments) -> Instance:
-        function = specialise(self.definition, arguments.types, arguments.fixed)
+        function = self._as_declared(arguments)
+        function = function or specialise(self.definition, arguments.types, arguments.fixed)
         return Instance(function, self.rules, arguments, self.definition, tuple(self.weights))
+
+    def _as_declared(self, arguments: Arguments) -> Function | None:
+        """A def that leaves no size open, as a network's often does, is elaborated only once."""
+        types = arguments.types
+        if types != self.declared or arguments.fixed or INT in types.values():
+            return None
+        function = self.entry().function
+        return None if function.requirements else function
 
 
 @dataclass(frozen=True, eq=False)

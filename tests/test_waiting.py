@@ -49,7 +49,7 @@ def test_commands_write_plain_lines_to_standard_error(lift, command):
     name, _, options = command.partition(" ")
     outcome = lift(f"{name} p.lift --size N=4 --target c --json {options}", program=SOURCE)
     assert outcome.err.startswith("compiling, ")
-    assert "s: scheduling stage 1 of 1\n" in outcome.err
+    assert "s: scheduling stage 1 of 1" in outcome.err
     assert outcome.json
 
 

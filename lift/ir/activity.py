@@ -28,7 +28,7 @@ class _Watch(threading.Thread):
 
     def __init__(self, display: Display) -> None:
         super().__init__(name="lift progress", daemon=True)
-        self.text = ""
+        self.text = self.detail = ""
         self.ended = threading.Event()
         self._display = display
 
@@ -38,7 +38,7 @@ class _Watch(threading.Thread):
             return
         with self._display() as show:
             while True:
-                show(f"compiling, {time.monotonic() - start:.0f} s: {self.text}")
+                show(f"compiling, {time.monotonic() - start:.0f} s: {self.text}{self.detail}")
                 if self.ended.wait(_TICK_SECONDS):
                     return
 
@@ -49,7 +49,13 @@ _WATCH: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 
 def doing(text: str) -> None:
     if watch := _WATCH.get():
-        watch.text = text
+        watch.text, watch.detail = text, ""
+
+
+def at(detail: str) -> None:
+    """How far what it is doing has come."""
+    if watch := _WATCH.get():
+        watch.detail = f", {detail}"
 
 
 def shown_on(display: Display | None) -> AbstractContextManager[None]:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lift.ir import activity
 from lift.ir.bounds import check_indices
 from lift.ir.errors import ProgramError, RewriteError
 from lift.ir.groups import check_limits
@@ -142,6 +143,7 @@ class Derivation:
         }
         if rule.inexact and self.exact:
             raise RewriteError(f"{name} changes rounding, which an exact compilation rules out")
+        activity.at(f"step {len(self.steps) + 1} ({name})")
         site = site if rule.matches else Site(at=site.at)
         candidates = list(enumerate(self.matches(rule, site)))
         refusals = []
