@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from lift.ir.errors import DeviceError, ProgramError, Source
 from lift.rewrites.strategy import Strategy
+from lift.streaming.engine import Options
+from lift.streaming.stream import Stream
 from lift.syntax.modules import Module, load_text
 from lift.syntax.parser import parse
 from lift.targets import find_target
@@ -20,6 +22,19 @@ from lift.template import Instance, Template
 _IMPORT = re.compile(r'//.*|\bimport\s*"([^"\n]*)"')
 """The file may not parse, so its imports are found by their look. Comments are passed over."""
 _ON_DEVICES = ("opencl", "opencl-gpu", "cuda")
+
+
+class Cast(Protocol):
+    """The inputs as a stream's frames, state and constants."""
+
+    @property
+    def instance(self) -> Instance:
+        """With the values of the first step."""
+
+    def stream(self, options: Options) -> Stream: ...
+
+    def steps(self) -> Iterator[dict[str, Any]]:
+        """The frames of each step, from the first."""
 
 
 class Loader(Protocol):
@@ -35,6 +50,9 @@ class Loader(Protocol):
 
     def instance(self, template: Template, sizes: Mapping[str, str], run: bool) -> Instance:
         """To `run`, what has no data is random. Otherwise it takes no memory."""
+
+    def cast(self, template: Template, sizes: Mapping[str, str]) -> Cast:
+        """State with no data is zero, and other such inputs are random."""
 
     def words(self, template: Template, sizes: Mapping[str, str]) -> list[str]:
         """The arguments that give `lift run` the same rules and inputs."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from flask import Flask, Response, abort, jsonify, render_template, request, send_from_directory
 from werkzeug.exceptions import HTTPException
 
-from explore.view import graph, layouts, measures, offers, source, steps, timeline, tuning
+from explore.view import debugger, graph, layouts, measures, offers, source, steps, timeline, tuning
 from explore.view.guards import guard
 from explore.view.lanes import Answer, Lane, StoppedError
 from explore.view.questions import Json, as_fault
@@ -43,6 +43,7 @@ ACTIONS = {
     "timeline": Action("device", 120, timeline.timeline),
     "tune": Action("tuner", 120, tuning.start),
     "trials": Action("tuner", 30, tuning.progress),
+    "stream": Action("stream", 300, debugger.advance),
 }
 LANES = sorted({action.lane for action in ACTIONS.values()})
 

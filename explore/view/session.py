@@ -16,6 +16,7 @@ from lift.targets import Target, find_target
 from lift.template import Instance, Template
 
 if TYPE_CHECKING:
+    from explore.view.debugger import Debugger
     from explore.view.tuning import Run
 
 _KEPT_SETTINGS = 4
@@ -67,6 +68,7 @@ class Session:
         self.open = lru_cache(_KEPT_SETTINGS)(self._open)
         self.target = cache(lambda name: find_target(*project.where(name)))
         self.tuning: Run | None = None
+        self.debugger: Debugger | None = None
 
     def reach(self, question: Question) -> tuple[Opened, Reached]:
         opened = self.open(question.setting)

@@ -8,11 +8,10 @@ from typing import Annotated
 from typer import Option
 
 from lift.cli import files, options
-from lift.cli.console import note, print_json
+from lift.cli.console import interruptible, note, print_json
 from lift.cli.data import instance_to_run
 from lift.cli.loading import load_strategy, load_template
 from lift.cli.request import Request
-from lift.cli.run import interruptible
 from lift.rewrites.plans import write_plan
 from lift.targets import find_target
 

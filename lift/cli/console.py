@@ -1,7 +1,10 @@
 """Results go to standard output, and everything else to standard error."""
 
 import json
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def note(text: str) -> None:
@@ -14,3 +17,15 @@ def print_json(report: object) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Python handles Ctrl-C only once a kernel returns, which an endless `While` never does."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -24,6 +24,8 @@ __all__ = [
     "check_writable",
     "fit_rank",
     "is_table",
+    "parse_number",
+    "read_image",
     "read_inputs",
     "read_value",
     "write_bytes",
@@ -156,12 +158,12 @@ def _read_table(path: Path) -> NDArray[Any]:
     return parse_table(text, str(path))
 
 
-def _read_image(path: Path) -> NDArray[np.uint8]:
+def read_image(path: Path, formats: Sequence[str] = ("PNG", "JPEG")) -> NDArray[np.uint8]:
     """What a viewer shows on a white page, from 0 to 255: `[H][W]` if grey, else `[H][W][3]`."""
     from PIL import Image, ImageOps
 
     with _reading(path, "an image", "Save it again as a PNG or a JPEG.") as file:
-        image = ImageOps.exif_transpose(Image.open(file, formats=["PNG", "JPEG"]))
+        image = ImageOps.exif_transpose(Image.open(file, formats=list(formats)))
         if image.mode.startswith("I"):
             # Pillow's own conversion clips 16-bit greys, where a viewer scales them.
             deep = np.asarray(image)
@@ -175,7 +177,7 @@ def _read_image(path: Path) -> NDArray[np.uint8]:
 _READERS: dict[str, Callable[[Path], NDArray[Any]]] = {
     ".npy": _read_npy,
     **dict.fromkeys(_SEPARATORS, _read_table),
-    **dict.fromkeys((".png", ".jpg", ".jpeg"), _read_image),
+    **dict.fromkeys((".png", ".jpg", ".jpeg"), read_image),
 }
 
 

@@ -80,6 +80,18 @@ Output = Annotated[
     Path | None,
     Option("--output", "-o", metavar="FILE", help="A .npy, .npz, .csv, .txt or .png to write."),
 ]
+Stream = Annotated[
+    bool,
+    Option("--stream", help="Step through the frames of inputs that are folders or videos."),
+]
+State = Annotated[
+    list[str] | None,
+    Option(
+        "--state",
+        metavar="NAME",
+        help="An input whose next value is a result, in their order. By default the types decide.",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Report as JSON.")]
 
 # A command that needs only shapes takes these too, so that it can stand in for `run` in a line.

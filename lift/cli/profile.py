@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from lift.cli import options
-from lift.cli.console import note, print_json
+from lift.cli.console import interruptible, note, print_json
 from lift.cli.data import instance_to_run
 from lift.cli.loading import load_strategy, load_template
 from lift.cli.request import Request
-from lift.cli.run import interruptible
 from lift.targets import find_target
 
 if TYPE_CHECKING:

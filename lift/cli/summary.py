@@ -15,9 +15,9 @@ from lift.ir.types import array_of, scalar_of
 _MOST_VALUES = 64
 
 
-def describe(result: Value) -> str:
+def describe(result: Value, title: str = "result") -> str:
     lines = []
-    for name, array in _parts(result, "result"):
+    for name, array in _parts(result, title):
         head = f"{name}: {_type(array)}"
         if array.size > _MOST_VALUES:
             figures = ", ".join(f"{key} {value!s}" for key, value in _figures(array).items())
@@ -28,9 +28,9 @@ def describe(result: Value) -> str:
     return "\n".join(lines)
 
 
-def as_json(result: Value) -> list[dict[str, Any]]:
+def as_json(result: Value, title: str = "result") -> list[dict[str, Any]]:
     reports = []
-    for name, array in _parts(result, "result"):
+    for name, array in _parts(result, title):
         report: dict[str, Any] = {"name": name, "type": _type(array), "shape": array.shape}
         if array.size:
             report |= {key: plain(value.item()) for key, value in _figures(array).items()}

@@ -3,7 +3,7 @@
 import io
 import threading
 import webbrowser
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,9 +12,10 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 from lift.cli import files, options
+from lift.cli.casting import Cast, cast, with_first_frames, with_named_frames
 from lift.cli.console import note
 from lift.cli.data import instance_to_inspect, instance_to_run
-from lift.cli.loading import as_name, load_rules, load_strategy
+from lift.cli.loading import as_name, load_rules, load_strategy, load_template
 from lift.cli.request import Request
 from lift.cli.shapes import known_type
 from lift.cli.tables import parse_number
@@ -53,18 +54,22 @@ def view(
     device: options.Device = None,
     profile: options.Profile = None,
     exact: options.Exact = False,
+    stream: options.Stream = False,
+    state: options.State = None,
     json: options.Json = False,
 ) -> None:
     """Explore a program and its rewrites in a browser, until Ctrl-C."""
     from explore.view.project import Project
     from explore.view.server import serve
 
+    if stream and any("=" not in word for word in values or ()):
+        values = with_named_frames(load_template(file, entry, rules), values)
     request = Request.parse(values, archives, sizes, shapes)
     # Here a fault in these is wrong usage or an error, and the page shows only the program's own.
     load_strategy(strategy, plan)
     load_rules(None, rules)
     loader = CommandLine(
-        request, entry and as_name(entry), tuple(rules or ()), strategy, plan, seed
+        request, entry and as_name(entry), tuple(rules or ()), strategy, plan, seed, stream, state
     )
 
     def announce(url: str) -> None:
@@ -87,6 +92,8 @@ class CommandLine:
     choice: str | None = None
     plan: Path | None = None
     seed: int = 0
+    is_stream: bool = False
+    state: Sequence[str] | None = None
 
     def template(self, module: Module) -> Template:
         return Template(module.entry(self.entry), load_rules(module, self.rules))
@@ -104,13 +111,19 @@ class CommandLine:
 
     def check(self, template: Template | None) -> None:
         if template and self.request:
-            _assuming(template, self.request)
+            _assuming(template, self._one_step(template, self.request))
 
     def instance(self, template: Template, sizes: Mapping[str, str], run: bool) -> Instance:
-        request = self._request(template, sizes)
+        request = self._one_step(template, self._request(template, sizes))
         if run:
             return instance_to_run(template, request, self.seed, assume=True)
         return _assuming(template, request)
+
+    def cast(self, template: Template, sizes: Mapping[str, str]) -> Cast:
+        return cast(template, self._request(template, sizes), self.state, self.seed, assume=True)
+
+    def _one_step(self, template: Template, request: Request) -> Request:
+        return with_first_frames(template, request)[0] if self.is_stream else request
 
     def words(self, template: Template, sizes: Mapping[str, str]) -> list[str]:
         request = self._request(template, sizes)
@@ -125,6 +138,7 @@ class CommandLine:
             words += [f"--size={name}={size}" for name, size in request.sizes.items()]
         for flag, paths in (("--inputs", request.archives), ("--rules", self.rules)):
             words += [word for path in paths for word in (flag, str(path))]
+        words += ["--stream"] * self.is_stream + [f"--state={name}" for name in self.state or ()]
         return [*words, *(["--entry", self.entry] if self.entry else []), "--random"]
 
     def _request(self, template: Template, sizes: Mapping[str, str]) -> Request:
@@ -132,7 +146,9 @@ class CommandLine:
         inputs, names = template.declared, template.definition.size_names()
         numbers, shapes = {}, []
         for name in inputs.keys() & sizes.keys():
-            if _is_number(sizes[name]) and not isinstance(known_type(template, name), Array):
+            is_fill = self.is_stream and self.request.values.get(name) == sizes[name]
+            is_scalar = is_fill or not isinstance(known_type(template, name), Array)
+            if _is_number(sizes[name]) and is_scalar:
                 numbers[name] = sizes[name]
             else:
                 shapes.append(f"{name}={sizes[name]}")

@@ -7,6 +7,7 @@ import "./layouts_tab.js";
 import "./graph_tab.js";
 import "./tuning_tab.js";
 import "./timeline_tab.js";
+import "./stream_tab.js";
 import "./keys.js";
 import { byId } from "./dom.js";
 import { ask } from "./server.js";

@@ -20,6 +20,7 @@ const DOING = {
   graph: "Exploring",
   measure: "Measuring",
   timeline: "Simulating",
+  stream: "Working on the stream",
 };
 
 async function post(route, fields) {

@@ -1,0 +1,142 @@
+"""Which inputs of a command line are a stream's frames, its state and its constants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, repeat, zip_longest
+from typing import Any
+
+import numpy as np
+
+from lift.cli import files
+from lift.cli.data import instance_to_inspect, randomised, read_values
+from lift.cli.frames import Frames, frames_of
+from lift.cli.loading import as_name
+from lift.cli.request import Request
+from lift.cli.shapes import known_type
+from lift.inputs import Value, accept, arrange
+from lift.ir.errors import InputError
+from lift.ir.types import Array, leaves, map_leaves
+from lift.streaming.engine import Options
+from lift.streaming.stream import Stream
+from lift.streaming.transition import results_of
+from lift.template import Arguments, Instance, Template
+
+_ENDED = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Cast:
+    template: Template
+    instance: Instance
+    """With the first frames, the first state and the constants."""
+    state: Sequence[str]
+    sources: Mapping[str, Frames]
+
+    def stream(self, options: Options) -> Stream:
+        values = dict(self.instance.arguments.values)
+        state = {name: values.pop(name) for name in self.state}
+        bound = {name: value for name, value in values.items() if name not in self.sources}
+        return Stream(self.template, bound, state, options)
+
+    def steps(self) -> Iterator[dict[str, Any]]:
+        """The frames of each step in turn. With no source, there is no end."""
+        readers = [source.read() for source in self.sources.values()]
+        rows = zip_longest(*readers, fillvalue=_ENDED) if readers else repeat(())
+        for position, row in enumerate(rows):
+            frames = dict(zip(self.sources, row, strict=True))
+            for name, frame in frames.items():
+                if frame is _ENDED:
+                    raise InputError(f"{name} has only {position} frames, and others have more")
+            yield frames
+
+    def place(self, position: int) -> str:
+        labels = [source.label(position) for source in self.sources.values()]
+        return " and ".join(labels) or f"step {position + 1}"
+
+
+def with_named_frames(template: Template, words: Sequence[str] | None) -> list[str]:
+    """A folder or a video that has no `NAME=` is for the last input that has no value."""
+    bare = [word for word in words or () if "=" not in word]
+    named = [word for word in words or () if "=" in word]
+    taken = {as_name(word.partition("=")[0]) for word in named} | template.weights.keys()
+    free = [name for name in template.declared if name not in taken]
+    return [*named, f"{free[-1]}={bare[0]}"] if free and len(bare) == 1 else [*named, *bare]
+
+
+def with_first_frames(
+    template: Template, request: Request
+) -> tuple[Request, dict[str, Frames], dict[str, Any]]:
+    """The request for one step; the sources of frames; and the numbers that fill whole arrays."""
+    request = request.renamed(template.aliases)
+    arrange(list(template.declared), (), dict.fromkeys([*template.declared, *request.values]))
+    values, sources, fills = dict(request.values), {}, {}
+    for name, text in request.values.items():
+        if source := frames_of(text, template.declared[name]):
+            sources[name] = source
+        elif text != "first" and isinstance(known_type(template, name), Array):
+            number = files.parse_number(text.strip()) if "," not in text else None
+            fills |= {} if number is None else {name: number}
+    arrays = {name: source.first() for name, source in sources.items()}
+    for name in [name for name, text in values.items() if text == "first"]:
+        if not sources:
+            raise InputError(f"{name}=first needs another input that has frames")
+        arrays[name] = next(iter(arrays.values()))
+    values = {name: x for name, x in values.items() if name not in arrays and name not in fills}
+    return replace(request, values=values, arrays=arrays), sources, fills
+
+
+def cast(
+    template: Template,
+    request: Request,
+    named: Sequence[str] | None,
+    seed: int | None,
+    assume: bool = False,
+) -> Cast:
+    """State that has no data starts at zero. With a seed, other such inputs are random."""
+    request, sources, fills = with_first_frames(template, request)
+    instance = instance_to_inspect(template, request, assume)
+    values, types = dict(instance.arguments.values), instance.arguments.types
+    state = _inferred(instance, sources) if named is None else _named(template, named, sources)
+    for name, number in fills.items():
+        filled = accept(name, number, leaves(types[name])[0][1])[0]
+        values[name] = map_leaves(lambda zeros, x=filled: np.full_like(zeros, x), values[name])
+    given = {*state, *fills, *request.sizes, *template.weights, *read_values(template, request)}
+    missing = [name for name in values if name not in given]
+    if missing and seed is None:
+        hint = f"Give it as {missing[0]}=FOLDER, VIDEO, FILE or NUMBER, or name it with --state."
+        raise InputError(f"the input {missing[0]} is missing", hint=hint)
+    arguments = randomised(replace(instance.arguments, values=values), missing, [seed or 0])
+    if missing and not sources:
+        sources = {missing[-1]: _random_frames(arguments, missing[-1], seed or 0)}
+    return Cast(template, replace(instance, arguments=arguments), state, sources)
+
+
+def _random_frames(arguments: Arguments, name: str, seed: int) -> Frames:
+    def read() -> Iterator[Value]:
+        return (randomised(arguments, [name], [seed, k]).values[name] for k in count())
+
+    return Frames(read, lambda position: f"random frame {position + 1}")
+
+
+def _named(template: Template, named: Sequence[str], sources: Mapping[str, Frames]) -> list[str]:
+    names = [as_name(name) for text in named for name in text.split(",") if name.strip()]
+    inputs = [name for name in template.declared if name not in template.weights]
+    arrange(inputs, (), dict.fromkeys([*inputs, *names]))
+    for name in names:
+        if name in sources or names.count(name) > 1:
+            cause = "has a frame for each step" if name in sources else "is named twice"
+            raise InputError(f"the state {name} {cause}")
+    return names
+
+
+def _inferred(instance: Instance, sources: Mapping[str, Frames]) -> list[str]:
+    """The first inputs without frames that have the types of the first results, but the last."""
+    arguments, state = instance.arguments, []
+    others = [name for name in arguments.types if name not in (*sources, *instance.weights)]
+    for name, result in zip(others, results_of(instance.function.body.type)[:-1], strict=False):
+        if arguments.types[name] != result or name in arguments.fixed:
+            break
+        state.append(name)
+    return state

@@ -1,0 +1,107 @@
+"""An input that has a value for each step: a folder of files, a video, or a stack of arrays."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lift.cli import files, video
+from lift.cli.console import counted, note
+from lift.ir.errors import InputError
+from lift.ir.types import Type, shape_of
+
+_IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "PPM")
+_NAMED_STRAYS = 3
+
+
+@dataclass(frozen=True)
+class Frames:
+    read: Callable[[], Iterator[Any]]
+    """From the first frame, each time that it is called."""
+    label: Callable[[int], str]
+    """What errors call the frame at this position."""
+    rate: Fraction | None = None
+
+    def first(self) -> Any:
+        for frame in self.read():
+            return frame
+        raise InputError(f"{self.label(0)} is missing")
+
+
+def frames_of(text: str, declared: Type | None) -> Frames | None:
+    """What the VALUE of `NAME=VALUE` names, unless that is a single value."""
+    path, shape = Path(text), shape_of(declared)[0] if declared else None
+    suffix = path.suffix.lower()
+    if not (path.is_dir() or suffix in (*video.READ, ".npy")) and (suffix or not _is_path(text)):
+        return None
+
+    def fitted(pixels: video.Pixels) -> video.Pixels:
+        return pixels if shape is None else _fitted(pixels, [length.constant for length in shape])
+
+    def numbered(position: int) -> str:
+        return f"frame {position + 1} of {path}"
+
+    if suffix in video.READ and not path.is_dir():
+        return Frames(lambda: map(fitted, video.read_video(path)), numbered, video.rate_of(path))
+    if suffix == ".npy" and not path.is_dir():
+        stack: Any = files.read_value(text)
+        is_stack = shape is not None and stack.ndim == len(shape) + 1
+        return Frames(lambda: iter(stack), numbered) if is_stack else None
+
+    def read(file: Path) -> Any:
+        is_image = file.suffix.lower() in _IMAGES
+        return fitted(files.read_image(file, _FORMATS)) if is_image else files.read_value(str(file))
+
+    listed = _listed(path)
+    return Frames(lambda: map(read, listed), lambda position: str(listed[position]))
+
+
+def _is_path(text: str) -> bool:
+    """Unlike a number, `True` or `first`."""
+    return files.parse_number(text.strip()) is None and text != "first"
+
+
+def _fitted(pixels: video.Pixels, shape: Sequence[int | None]) -> video.Pixels:
+    """Grey or in colour, as the program takes it: neither a video nor a mixed folder says."""
+    from PIL import Image
+
+    if len(shape) == 3 and shape[2] in (3, None):
+        return pixels if pixels.ndim == 3 else np.stack([pixels] * 3, -1)
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] == 1):
+        grey = np.asarray(Image.fromarray(pixels).convert("L"))
+        return grey if len(shape) == 2 else grey[..., None]
+    return pixels
+
+
+def _listed(folder: Path) -> list[Path]:
+    """The images, or else the arrays, in the order of the numbers in their names."""
+    try:
+        shown = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    except OSError as error:
+        raise InputError(f"can't read {folder} as a folder of frames: {error.strerror}") from None
+    own = [path for path in shown if not path.is_dir()]
+    images = [path for path in own if path.suffix.lower() in _IMAGES]
+    frames = images or [path for path in own if path.suffix.lower() == ".npy"]
+    if not frames:
+        hint = f"The frames are files that end in {', '.join(_IMAGES)} or .npy."
+        raise InputError(f"there are no frames in {folder}", hint=hint)
+    # Such as a cover picture beside a numbered series.
+    numbered = [path for path in frames if re.search(r"\d", path.stem)]
+    frames = numbered if 2 * len(numbered) > len(frames) else frames
+    if strays := sorted(path.name for path in set(shown).difference(frames)):
+        names = ", ".join(strays[:_NAMED_STRAYS]) + ", ..." * (len(strays) > _NAMED_STRAYS)
+        note(f"left out {counted(len(strays), 'item')} in {folder}: {names}")
+    return sorted(frames, key=_natural)
+
+
+def _natural(path: Path) -> tuple[list[Any], str]:
+    """frame9 comes before frame10. Text and numbers alternate, so like meets like."""
+    parts = re.split(r"(\d+)", path.stem.casefold())
+    return [int(part) if k % 2 else part for k, part in enumerate(parts)], path.name

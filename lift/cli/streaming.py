@@ -1,0 +1,207 @@
+"""`lift run --stream`."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice, tee
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, TypeVar
+
+from lift.checking import verify
+from lift.cli import files, sinks, summary
+from lift.cli.casting import Cast
+from lift.cli.console import counted, interruptible, note, print_json
+from lift.cli.progress import progress
+from lift.compilation import Compilation
+from lift.inputs import Value
+from lift.ir.errors import InputError, LiftError
+from lift.ir.types import assemble, flatten
+from lift.streaming.stream import Stream
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a command line asks of a stream, besides its inputs."""
+
+    output: Path | None
+    steps: int | None
+    restored: Path | None
+    saved: Path | None
+    check: bool
+    exact: bool
+    json: bool
+
+    def check_writable(self, inputs: list[str]) -> None:
+        if self.saved:
+            files.check_writable(self.saved, None)
+        if self.output:
+            written = (sinks.folder_of(self.output) or self.output).resolve()
+            if any(written == Path(text).resolve() for text in inputs if text):
+                raise InputError(f"the outputs would replace the input {written.name}")
+            sinks.check_writable(self.output)
+
+
+def run_stream(
+    cast: Cast, stream: Stream, job: Job, compiled: Callable[[Compilation], None]
+) -> None:
+    """`compiled` is told of the code for the first frames."""
+    if not cast.sources and job.steps is None:
+        hint = "Give an input as NAME=FOLDER or NAME=VIDEO, or add --steps N."
+        raise InputError("no input has frames, so the stream would never end", hint=hint)
+    if job.restored:
+        stream.restore(job.restored)
+    note(f"state: {', '.join(cast.state) or 'none; --state NAME chooses some'}")
+    values = cast.instance.arguments.values
+    compilation = stream._prepare({name: values[name] for name in cast.sources})[0].compilation
+    compiled(compilation)
+    before, start = stream.steps, time.perf_counter()
+    last, was_interrupted = _until_interrupted(lambda stop: _play(cast, stream, job, stop))
+    count, seconds = stream.steps - before, time.perf_counter() - start
+    note(f"took {counted(count, 'step')} in {seconds:.2f} s")
+    if job.saved:
+        stream.save(job.saved)
+    for path in filter(None, (job.output, job.saved)):
+        note(f"wrote {path}")
+    _report(stream, job, compilation, count, last)
+    if was_interrupted:
+        raise KeyboardInterrupt
+
+
+def _play(cast: Cast, stream: Stream, job: Job, stop: threading.Event) -> Value:
+    """Gives the last outputs. A stream with none writes its state instead."""
+    rate = next((source.rate for source in cast.sources.values() if source.rate), None)
+    last: Value = ()
+    with (
+        sinks.sink_for(job.output, rate) as write,
+        _read_ahead(islice(cast.steps(), job.steps)) as steps,
+        progress() as shown,
+    ):
+        outputs = _checked(cast, stream, steps, job.exact) if job.check else _run(stream, steps)
+        for position, last in enumerate(_placed(cast, outputs), 1):
+            if job.output:
+                has_none = isinstance(last, tuple) and not last
+                write(stream.steps, _bare(tuple(stream.state.values())) if has_none else last)
+            shown.update(counted(position, "step"))
+            if stop.is_set():
+                break
+    return last
+
+
+def _run(stream: Stream, steps: Iterator[dict[str, Any]]) -> Iterator[Value]:
+    if not stream.inputs:
+        return (stream.step() for _ in steps)
+    copies = zip(stream.inputs, tee(steps, len(stream.inputs)), strict=True)
+    return stream.run(**{name: map(itemgetter(name), copy) for name, copy in copies})
+
+
+def _checked(
+    cast: Cast, stream: Stream, steps: Iterator[dict[str, Any]], exact: bool
+) -> Iterator[Value]:
+    """Each step against the interpreter's from the same state, so that no error adds up."""
+    for frames in steps:
+        given = {**cast.instance.arguments.values, **stream.state, **frames}
+        outputs = stream.step(**frames)
+        instance = cast.template.instance(cast.template.arguments(given))
+        result = assemble(instance.function.body.type, flatten((*stream.state.values(), outputs)))
+        verify(instance, result, exact, stream._prepare(frames)[0].compilation.conversion)
+        yield outputs
+
+
+def _placed(cast: Cast, outputs: Iterator[Value]) -> Iterator[Value]:
+    """An error names the frame that it came with."""
+    position = 0
+    try:
+        for each in outputs:
+            yield each
+            position += 1
+    except _UnreadError as unread:
+        raise unread.error from None
+    except LiftError as error:
+        message = f"at {cast.place(position)}, {error.message}"
+        raise InputError(message, error.span, error.hint) from None
+
+
+@dataclass
+class _UnreadError(Exception):
+    """It carries the error of a file, which names that file already."""
+
+    error: LiftError
+
+
+@contextmanager
+def _read_ahead(items: Iterator[T]) -> Iterator[Iterator[T]]:
+    """The next frame is decoded while this one is worked on."""
+
+    def ahead() -> Iterator[T]:
+        coming = reader.submit(next, items, None)
+        try:
+            while (item := coming.result()) is not None:
+                coming = reader.submit(next, items, None)
+                yield item
+        except LiftError as error:
+            raise _UnreadError(error) from None
+
+    with ThreadPoolExecutor(1) as reader:
+        yield ahead()
+
+
+def _until_interrupted(work: Callable[[threading.Event], T]) -> tuple[T, bool]:
+    """Ctrl-C asks the work to end after its step, so that its files are whole. A second kills."""
+    stop, start = threading.Event(), threading.Event()
+
+    def when_started() -> T:
+        start.wait()
+        return work(stop)
+
+    with ThreadPoolExecutor(1) as worker:
+        running = None
+        try:
+            running = worker.submit(when_started)
+            start.set()
+            return running.result(), False
+        except KeyboardInterrupt:
+            stop.set()
+            start.set()
+            if running is None:
+                raise
+            with interruptible():
+                return running.result(), True
+
+
+def _report(stream: Stream, job: Job, compilation: Compilation, count: int, last: Value) -> None:
+    report = compilation.built.report
+    if job.json:
+        state = [part for n, x in stream.state.items() for part in summary.as_json(x, n)]
+        print_json(
+            {
+                "target": compilation.target,
+                "rewrites": len(compilation.summary.reasons),
+                "kernels": compilation.built.stats.kernels,
+                "steps": count,
+                "check": {"steps": count} if job.check else None,
+                "state": state,
+                "results": summary.as_json(last),
+                "report": report and report.as_json(),
+                "output": job.output and str(job.output),
+            }
+        )
+        return
+    shown = {} if job.output else {**stream.state, "last output": last}
+    for text in filter(None, (summary.describe(value, name) for name, value in shown.items())):
+        print(text)
+    if report:
+        print(str(report).rstrip("\n"))
+    if job.check:
+        print(f"check: {counted(count, 'step')}, each as the interpreter computes it")
+
+
+def _bare(values: tuple[Value, ...]) -> Value:
+    return values[0] if len(values) == 1 else values
