@@ -93,7 +93,7 @@ class Bench:
         leeway = conversion.tolerance if conversion else 0
         leeway = max(leeway, 0 if job.exact else transform_leeway(self._instance.function))
         self._reference = Reference(self._default.built.run, self._inputs, leeway)
-        self._loaded: dict[str, Built] = {}
+        self._loaded: dict[str, Build] = {}
         save_builds()
 
     def setup(self) -> Setup:
@@ -123,9 +123,12 @@ class Bench:
             return Outcome("wrong", detail=error.message)
         return Outcome("ok" if stop == "complete" else "timeout")
 
-    def layer_seconds(self) -> dict[str, float]:
-        """Where the default's time goes."""
-        build, seconds = self._default, defaultdict[str, float](float)
+    def layer_seconds(self, plan: str | None) -> dict[str, float]:
+        """Where the time goes, in a plan that is loaded or else in the default."""
+        build, seconds = (
+            self._loaded[plan] if plan else self._default,
+            defaultdict[str, float](float),
+        )
         layers = chief_by_stage(build.derivation, self._instance.function.written)
         times = stopwatch.kernel_times(lambda: build.built.run(self._inputs))
         for each, stages in zip(times, stages_by_kernel(times[0].module), strict=True):
@@ -135,7 +138,7 @@ class Bench:
 
     def load(self, plan: str, kept: Sequence[str] = ()) -> Outcome:
         """Build and check a plan. Those that were loaded before go, unless they are `kept`."""
-        self._loaded = {text: built for text, built in self._loaded.items() if text in kept}
+        self._loaded = {text: build for text, build in self._loaded.items() if text in kept}
         if plan in self._loaded:
             return Outcome("ok")
         try:
@@ -151,14 +154,14 @@ class Bench:
             fault = f"{error.message}, which the default doesn't find"
         if fault:
             return Outcome("wrong", detail=fault)
-        self._loaded[plan] = build.built
+        self._loaded[plan] = build
         save_builds()
         return Outcome("ok")
 
     def trial(self, plan: str) -> Outcome:
         """A quick look at a plan that is loaded."""
         sides, deadline = (
-            (self._default.built, self._loaded[plan]),
+            (self._default.built, self._loaded[plan].built),
             time.monotonic() + _TRIAL_SECONDS,
         )
         costs, ratios = [], []
@@ -172,7 +175,7 @@ class Bench:
 
     def race(self, plans: Sequence[str], seconds: float, rounds: int) -> list[list[float]]:
         """The costs of the default and of loaded plans, in each of at least some rounds."""
-        sides = [self._default.built, *(self._loaded[plan] for plan in plans)]
+        sides = [self._default.built, *(self._loaded[plan].built for plan in plans)]
         costs: list[list[float]] = [[] for _ in sides]
         deadline = time.monotonic() + seconds
         while len(costs[0]) < rounds or time.monotonic() < deadline:

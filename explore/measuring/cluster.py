@@ -125,9 +125,10 @@ class _Remote:
         self._open_if_new()
         return self._call(seconds, Station.check_default, seconds)
 
-    def layer_seconds(self) -> dict[str, float]:
+    def layer_seconds(self, plan: str | None) -> dict[str, float]:
         self._open_if_new()
-        return self._call(self._pool.first[1] if self._pool.first else 0, Station.layer_seconds)
+        seconds = self._pool.first[1] if self._pool.first else 0
+        return self._call(seconds, Station.layer_seconds, plan)
 
     def trial(self, plan: str, patience: float) -> Outcome | None:
         deadline = time.monotonic() + patience

@@ -84,10 +84,13 @@ class Station:
         with self._turn():
             return self._attempt(seconds + _LEAST_SECONDS, Bench.check_default, seconds)
 
-    def layer_seconds(self) -> dict[str, float]:
+    def layer_seconds(self, plan: str | None) -> dict[str, float]:
+        """Of a plan, or else of the default. Empty if the plan fails."""
         with self._turn():
             self._revive(self._setup_seconds)
-            return self._worker.call(self._setup_seconds, Bench.layer_seconds)
+            if plan and self._attempt(self._race_seconds, Bench.load, plan, [plan]).status != "ok":
+                return {}
+            return self._worker.call(self._setup_seconds, Bench.layer_seconds, plan)
 
     def trial(self, plan: str, patience: float) -> Outcome | None:
         """None if `patience` seconds run out first, which says nothing about the plan."""

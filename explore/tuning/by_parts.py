@@ -1,38 +1,40 @@
 """Tuning a large program by its parts, since a trial of the whole takes as long as compiling it.
 
 The whole is timed once, layer by layer. At each seam of the strategy its distinct stages are tuned
-apart, with the time shared by what they take. The winners are then put together, and that one
-candidate is checked and raced as any other would be.
+apart, with the time shared by what they take. The winners are then put together (`joining.py`).
 """
 
 from __future__ import annotations
 
 import math
 import time
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
 from explore.measuring.pool import Pool
-from explore.tuning import finals, parts
+from explore.tuning import parts
 from explore.tuning.entries import Entry, entries_at
+from explore.tuning.joining import (
+    FINAL_SECONDS,
+    WHOLE_SECONDS,
+    Winner,
+    layer_seconds_of,
+    put_together,
+    wishes_of,
+)
 from explore.tuning.records import Choice
 from explore.tuning.run import Standing, Stop
-from explore.tuning.seams import Follower, Seam, first_seam
-from explore.tuning.session import Problem, Session, job_of, on_a_station, pool_for, tune_whole
+from explore.tuning.seams import Seam, first_seam
+from explore.tuning.session import Problem, Session, job_of, pool_for, tune_whole
 from explore.tuning.settings import Settings
 from explore.tuning.shares import next_share
 from explore.tuning.summaries import PartSummary, Summary, title_of
 from lift.checking import is_sampled
-from lift.ir.errors import LiftError, LiftWarning
-from lift.rewrites.decisions import Option, Wishes
 from lift.targets import find_target
 from lift.template import strategy_for
 from lift.verification import require_verified
 
-_WHOLE_SECONDS = 3600
-"""To build the whole. The default may have come from the cache, so its time is no guide."""
 _FOR_PARTS = 0.5
 """Of the budget at least, however long the whole takes to compile."""
 _FOR_EARLY_SEAMS = 0.4
@@ -40,7 +42,7 @@ _TURN_SECONDS, _TURN_TRIALS = 10, 8
 """A shorter visit to a part would go on building its default and on its finals."""
 _EARLY_SECONDS, _SPARE_TRIALS = 25, 2
 """For a part at an early seam; and its trials, after each algorithm has had one."""
-_FINAL_SECONDS, _CHECK_SECONDS = 3, 5
+_CHECK_SECONDS = 5
 
 
 def tune_instance(problem: Problem, settings: Settings) -> Summary:
@@ -54,43 +56,24 @@ def tune_instance(problem: Problem, settings: Settings) -> Summary:
         seam = first_seam(instance.start(target, problem.exact, problem.bound), strategy, {})
     if seam is None or not parts.is_large(seam.derivation):
         return tune_whole(problem, settings, began)
-    patient = replace(settings, time_limit=_WHOLE_SECONDS, memory_limit=None)
+    patient = replace(settings, time_limit=WHOLE_SECONDS, memory_limit=None)
     with closing(pool_for(problem, patient)) as pool:
-        session = Session(problem, settings, pool, _WHOLE_SECONDS)
+        session = Session(problem, settings, pool, WHOLE_SECONDS)
         # The winners will take about as long to compile as the default has.
-        kept_back = time.monotonic() - began + _FINAL_SECONDS
+        kept_back = time.monotonic() - began + FINAL_SECONDS
         if not is_sampled(instance.function):
             session.check_default(_CHECK_SECONDS)
         if not settings.budget:
             return session.finish(session.records.chosen(), "budget")
         if seam.derivation.machine != session.setup.machine:
             seam = first_seam(session.deriver.start, strategy, {})  # It is a cluster's device.
-        layer_seconds, now = _layer_seconds(pool), time.monotonic()
+        layer_seconds, now = layer_seconds_of(pool), time.monotonic()
         deadline = max(began + settings.budget - kept_back, now + _FOR_PARTS * settings.budget)
         with closing(_Tuner(problem, settings, session.setup.device, deadline)) as tuner:
             tuner.tune_from(seam, layer_seconds)
-        choice = _put_together(session, tuner.wishes, problem.strategy in (None, "default"))
+        choice = put_together(session, tuner.winners, problem.strategy in (None, "default"))
         summary = session.finish(choice, tuner.stopped)
     return replace(summary, parts=tuner.summaries)
-
-
-def _layer_seconds(pool: Pool) -> Mapping[str, float]:
-    return on_a_station(pool, lambda station: station.layer_seconds())
-
-
-def _put_together(session: Session, wishes: Wishes, is_default: bool) -> Choice | None:
-    incumbent = session.records.chosen()
-    if is_default and (not wishes or (incumbent and incumbent.wishes == wishes)):
-        return incumbent
-    session.settings.report(Standing("joining", tuple(session.run.trials)))
-    try:
-        candidate = session.deriver.candidate(wishes, Follower)
-    except LiftError as error:
-        notice = f"the parts' winners can't be put together: {error.message}"
-        warnings.warn(notice, LiftWarning, stacklevel=2)
-        return incumbent
-    _, seconds = finals.allotment(session.setup.cost, 0, bool(incumbent))
-    return session.run.challenge(candidate, _WHOLE_SECONDS, seconds + _FINAL_SECONDS)
 
 
 class _Tuner:
@@ -100,7 +83,7 @@ class _Tuner:
         self._pool: Pool | None = None
         self._trials = math.inf if settings.trials is None else settings.trials
         self._is_cut_short = False
-        self.wishes: dict[str, Option] = {}
+        self.winners: list[Winner] = []
         self.summaries: list[PartSummary] = []
 
     @property
@@ -116,7 +99,7 @@ class _Tuner:
                 summary = found.get(entry)
                 choice = summary.choice if summary else entry.past.choice
                 self._take(entry, seam.has_another, choice, summary.measured if summary else 0)
-            seam = seam.following(self.wishes) if seam.has_another else None
+            seam = seam.following(wishes_of(self.winners)) if seam.has_another else None
 
     def close(self) -> None:
         if self._pool:
@@ -165,7 +148,7 @@ class _Tuner:
 
     def _take(self, entry: Entry, is_early: bool, choice: Choice | None, measured: int) -> None:
         own = [copy.wishes(choice.wishes if choice else {}) for copy in entry.part.copies]
-        self.wishes |= {name: option for wishes in own for name, option in wishes.items()}
+        self.winners += [Winner(entry.layers, wishes) for wishes in own if wishes]
         stage = None if is_early else entry.part.copies[0].stages[-1][0].name
         trials, speedup = (measured, entry.past.trials), choice.speedup if choice else 1.0
         self.summaries.append(

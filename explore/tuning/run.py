@@ -99,13 +99,13 @@ class Run:
         finally:
             threads.shutdown(wait=False)
 
-    def challenge(self, candidate: Candidate, patience: float, seconds: float) -> Choice | None:
-        """Measure one candidate, in place of a search, and hold the finals."""
+    def enter(self, candidate: Candidate, patience: float) -> Trial | None:
+        """One candidate, in place of a search. It is measured unless it has been before."""
         self._queue(candidate)
         while self._ready and (stations := self._pool.stations()):
             work = partial(self._measure, stations[0], self._ready.pop(), patience)
             self._collect(work, candidate)
-        return self.hold_finals(1, seconds)
+        return next((trial for trial in self.trials if trial.plan == candidate.plan), None)
 
     def hold_finals(self, count: int, seconds: float) -> Choice | None:
         """Among the best trials. One that fails now is recorded as such, and the rest go again.

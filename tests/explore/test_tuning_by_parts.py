@@ -12,7 +12,7 @@ from sabotage import sabotage
 import explore
 import lift
 from explore.measuring import cold
-from explore.tuning import by_parts, parts
+from explore.tuning import by_parts, joining, parts
 from explore.tuning.candidates import Deriver
 from explore.tuning.seams import Follower, first_seam
 from explore.tuning.searches import changed, changes_to
@@ -55,7 +55,7 @@ def tune(program, **options):
 @pytest.fixture
 def all_win(monkeypatch):
     monkeypatch.setattr("explore.tuning.finals._MOST_SPARE_SECONDS", 0)
-    monkeypatch.setattr("explore.tuning.by_parts._FINAL_SECONDS", 0)
+    monkeypatch.setattr("explore.tuning.joining.FINAL_SECONDS", 0)
     monkeypatch.setattr("explore.tuning.trials.Trial.speedup", 2)
     monkeypatch.setattr("explore.tuning.finals.speedup", lambda *_: 2)
     monkeypatch.setattr("explore.tuning.finals.is_faster", lambda *_: True)
@@ -63,13 +63,13 @@ def all_win(monkeypatch):
 
 @pytest.fixture
 def equal_layers_are_slowest(monkeypatch):
-    real = by_parts._layer_seconds
+    real = by_parts.layer_seconds_of
 
     def layer_seconds(pool):
         assert real(pool).keys() == {"first", "second", "third", "last"}
         return {"first": 1, "second": 40, "third": 40, "last": 1}
 
-    monkeypatch.setattr(by_parts, "_layer_seconds", layer_seconds)
+    monkeypatch.setattr(by_parts, "layer_seconds_of", layer_seconds)
 
 
 def test_equal_stages_are_one_part_and_have_one_text_in_any_program():
@@ -111,7 +111,7 @@ def test_the_winners_are_put_together_stored_and_shared(all_win, equal_layers_ar
 
     # With no trial of its own, another program gets what was found for the layer that it shares.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(by_parts, "_layer_seconds", lambda _: {"second_again": 1})
+        patch.setattr(by_parts, "layer_seconds_of", lambda _: {"second_again": 1})
         other = tune(network(OTHER), trials=0)
     assert list(other.choices.values()) == list(result.choices.values()) != []
     np.testing.assert_allclose(other.best(X), layered.expected(X).sum(axis=1))
@@ -174,6 +174,24 @@ def test_algorithms_are_tried_before_tiles(monkeypatch):
         {"result: algorithm": "one"},
         {"result: algorithm": "two"},
     ]
+
+
+def test_a_winner_that_is_slower_in_the_whole_is_left_out_if_that_matters():
+    winners = [joining.Winner(layers, {}) for layers in (["a"], ["b", "c"], ["d"])]
+    usual = {"a": 40, "b": 25, "c": 25, "d": 10}
+    # Equal layers stand or fall together.
+    tuned = usual | {"a": 50, "b": 28, "c": 15}
+    assert joining.survivors(winners, usual, tuned) == winners[1:]
+    assert joining.survivors(winners, usual, usual | {"d": 11}) == winners
+
+
+@pytest.mark.slow
+def test_the_whole_is_tried_again_without_the_losers(all_win, monkeypatch):
+    monkeypatch.setattr(by_parts, "layer_seconds_of", lambda _: {"first": 1, "last": 1})
+    monkeypatch.setattr(joining, "survivors", lambda winners, *_: winners[:1])
+    everything, fewer = tune(network(), trials=4).trials
+    stages = [{name.partition(".")[0] for name in t.choices} for t in (everything, fewer)]
+    assert stages[1] < stages[0]
 
 
 def test_turns_go_by_time_and_then_to_what_earlier_runs_left_out():
