@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lift.compiled import Compiled, signature
+from lift.compiled_for_many import CompiledForMany
 from lift.guard import guarded
-from lift.inputs import Value, accept, arrange, first_on_device, held_copy
+from lift.inputs import Value, accept, arrange, first_on_device, held_copy, renamed
 from lift.ir.errors import InputError, ProgramError
 from lift.ir.memo import cached_property
 from lift.ir.terms import Function
@@ -19,9 +21,12 @@ from lift.rewrites.catalogue import Catalogue
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.text_rules import rules_of
 from lift.rewritten import source_of
+from lift.streaming.engine import Options
+from lift.streaming.stream import Stream
 from lift.syntax.modules import Module, load_file, load_text
 from lift.targets import Code, Target, find_target
 from lift.template import Arguments, Instance, Template
+from lift.varying import ShapesSeen, chosen_sizes, opened
 from lift.waiting import logged
 
 _KEPT_COMPILATIONS = 64
@@ -32,8 +37,10 @@ class Program:
 
     def __init__(self, template: Template, bound: Mapping[str, Value] | None = None) -> None:
         self._template = template
-        self._bound = dict(bound or {})
+        self._bound = {**template.weights, **(bound or {})}
         self._compiled: dict[Hashable, Compiled] = {}
+        self._seen = ShapesSeen(template, self._bound)
+        self._for_many: CompiledForMany | None = None
         self._lock = threading.Lock()
 
     @cached_property
@@ -42,7 +49,7 @@ class Program:
         return tuple(name for name in self._template.declared if name not in self._bound)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        """Run on the default target. It compiles once for each set of shapes."""
+        """Run on the default target. It compiles once for each set of shapes, or for many."""
         if not named and (compiled := self._compiled.get(signature(args))):
             return compiled(*args)
         return self._call(args, named)
@@ -50,20 +57,33 @@ class Program:
     @guarded
     def _call(self, args: Sequence[Any], named: dict[str, Any]) -> Any:
         out = self._options(args, named, out=None)["out"]
-        args = arrange(self.inputs, args, named)
+        args = arrange(self.inputs, args, renamed(named, self._template.aliases))
         arguments = self._arguments(args, {})
         values = [arguments.values[name] for name in self.inputs]
         near = first_on_device([*values, *as_targets(out)])
         key = arguments.key, near and near.home
         with self._lock:
             compiled = self._compiled.pop(key, None)
-            compiled = compiled or self.compile(*values, target=find_target(None, near=near))
+            compiled = compiled or self._compile_call(arguments, find_target(None, near=near), near)
             self._compiled[key] = compiled
             if not (arguments.fixed or near) and (quick := signature(args)) is not None:
                 self._compiled[quick] = compiled
             while len(self._compiled) > 2 * _KEPT_COMPILATIONS:
                 del self._compiled[next(iter(self._compiled))]
         return compiled(*values, out=out)
+
+    @logged
+    def _compile_call(self, arguments: Arguments, target: Target[Any], near: object) -> Compiled:
+        """A tuned plan for these shapes comes before a build for many."""
+        instance = self._template.instance(arguments)
+        if near or instance.tuned_plan(target, None, False, self._bound):
+            return self._compile(instance, target)
+        if self._for_many and self._for_many._serves(arguments):
+            return self._for_many
+        compiled = self._compile(instance, target, self._seen.worth_varying(instance, target))
+        if isinstance(compiled, CompiledForMany):
+            self._for_many = compiled
+        return compiled
 
     @guarded
     def interpret(self, /, *args: Any, **named: Any) -> Any:
@@ -76,29 +96,62 @@ class Program:
     def compile(self, /, *args: Any, **named: Any) -> Compiled:
         """Compile for inputs like these.
 
-        The options are `target`, `device`, `profile`, `strategy`, `exact` and `host`.
+        The options are `target`, `device`, `profile`, `strategy`, `exact`, `host` and `vary`.
         """
-        instance, target, strategy, exact, host = self._request(args, named)
-        compilation = instance.compile(target, strategy, exact, host, self._bound)
-        return Compiled(compilation, instance.arguments.fixed, self._reparsed)
+        return self._compile(*self._request(args, named))
+
+    def _compile(
+        self,
+        instance: Instance,
+        target: Target[Any],
+        varying: frozenset[str] = frozenset(),
+        strategy: object = None,
+        exact: bool = False,
+        host: bool = True,
+    ) -> Compiled:
+        def specialised(*values: Value) -> Compiled:
+            other = self._template.instance(self._arguments(values, {}))
+            return self._compile(other, target, frozenset(), strategy, exact, host)
+
+        chosen = opened(self._template, instance, varying, target) or instance
+        compilation = chosen.compile(target, strategy, exact, host, self._bound)
+        example, aliases = instance.arguments, self._template.aliases
+        if not varying:
+            return Compiled(compilation, example.fixed, self._reparsed, aliases)
+        return CompiledForMany(compilation, example, self._reparsed, aliases, varying, specialised)
 
     @guarded
     @logged
     def emit(self, /, *args: Any, **named: Any) -> str:
         """The source that `compile` would build."""
-        instance, target, strategy, exact, host = self._request(args, named)
+        instance, target, varying, strategy, exact, host = self._request(args, named)
+        instance = opened(self._template, instance, varying, target) or instance
         code: Code = target.code_for(instance.derive(target, strategy, exact, self._bound), host)
         return code.source
 
     @guarded
     def bind(self, /, **constants: Any) -> Program:
         """The program with copies of some inputs as constants. Work on them alone is done once."""
+        constants = renamed(constants, self._template.aliases)
         arrange(self.inputs, (), {**dict.fromkeys(self.inputs), **constants})
         declared = self._template.declared
         values = {name: accept(name, x, declared[name])[0] for name, x in constants.items()}
         copies = {name: held_copy(value) for name, value in values.items()}
         numbers = {name: x for name, x in constants.items() if type(x) in (int, float)}
         return Program(self._template, self._bound | copies | numbers)
+
+    @guarded
+    def stream(self, /, **state: Any) -> Stream:
+        """Step it through time. These inputs are state: its first results are their next values.
+
+        The options are those of `compile`, and `probes`.
+        """
+        where = self._options((), state, target=None, device=None, profile=None)
+        how = self._options((), state, strategy=None, exact=False, host=True, probes=True)
+        state = renamed(state, self._template.aliases)
+        arrange(self.inputs, (), {**dict.fromkeys(self.inputs), **state})
+        options = Options(partial(find_target, *where.values()), **how)
+        return Stream(self._template, self._bound, state, options)
 
     @guarded
     def rewrite(
@@ -110,7 +163,7 @@ class Program:
 
     @guarded
     def __str__(self) -> str:
-        return str(self._template.entry().function)
+        return self._template.text or str(self._template.entry().function)
 
     def __repr__(self) -> str:
         return f"<Program {self._template.definition.name}({', '.join(self.inputs)})>"
@@ -135,6 +188,8 @@ class Program:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A program goes to another process as its source and its bound inputs."""
+        if self._template.aliases:
+            return Program, (self._template, self._bound)
         return _restore, (str(self), self._bound)
 
     def __deepcopy__(self, memo: object) -> Program:
@@ -147,7 +202,8 @@ class Program:
 
     def _reparsed(self, function: Function) -> Program:
         module = load_text(source_of(function), f"<rewritten {function.name}>")
-        return Program(Template(module.entry(), self._template.rules), self._bound)
+        template = Template(module.entry(), self._template.rules, aliases=self._template.aliases)
+        return Program(template, self._bound)
 
     def _options(
         self, args: Sequence[Any], named: dict[str, Any], /, **defaults: Any
@@ -157,19 +213,21 @@ class Program:
         return {k: v if k in awaited else named.pop(k, v) for k, v in defaults.items()}
 
     def _arguments(self, args: Sequence[Any], named: Mapping[str, Any]) -> Arguments:
+        named = renamed(named, self._template.aliases)
         given = dict(zip(self.inputs, arrange(self.inputs, args, named), strict=True))
         return self._template.arguments(given | self._bound)
 
     def _request(
         self, args: Sequence[Any], named: dict[str, Any]
-    ) -> tuple[Instance, Target[Any], object, bool, bool]:
-        """What to compile and for which target, with the strategy, `exact` and `host`."""
+    ) -> tuple[Instance, Target[Any], frozenset[str], object, bool, bool]:
+        """What to compile, for which target and with which sizes open; and the other options."""
         where = self._options(args, named, target=None, device=None, profile=None)
-        how = self._options(args, named, strategy=None, exact=False, host=True)
+        how = self._options(args, named, strategy=None, exact=False, host=True, vary=False)
         instance = self._template.instance(self._arguments(args, named))
         near = first_on_device(instance.arguments.values.values())
         target = find_target(where["target"], where["device"], where["profile"], near)
-        return instance, target, how["strategy"], how["exact"], how["host"]
+        varying = chosen_sizes(self._template, instance.arguments, self._bound, how["vary"])
+        return instance, target, frozenset(varying), how["strategy"], how["exact"], how["host"]
 
 
 def _restore(text: str, bound: Mapping[str, Value]) -> Program:

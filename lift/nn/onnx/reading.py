@@ -5,7 +5,7 @@ from __future__ import annotations
 import graphlib
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -84,20 +84,15 @@ class Reader:
         inputs = {each.name: _input(each.type) for each in graph.input}
         inputs = {key: each for key, each in inputs.items() if key not in constants}
         outputs = tuple(each.name for each in graph.output)
-        nodes = _needed([self.node(each, {}) for each in graph.node], outputs)
+        nodes = _needed([self.node(each) for each in graph.node], outputs)
         if not all(isinstance(text, str) for text in (name, *inputs, *constants, *outputs)):
             raise ValueError("a name is not UTF-8")
         return Graph(name, inputs, constants, nodes, outputs)
 
-    def node(self, node: onnx.NodeProto, outer: Mapping[str, Any]) -> Node:
-        """In the body of a function, an attribute may stand for one of the caller's."""
+    def node(self, node: onnx.NodeProto) -> Node:
         if not all(isinstance(text, str) for text in (node.op_type, node.name, *node.output)):
             raise ValueError("a name is not UTF-8")
-        attributes = {
-            each.name: outer[each.ref_attr_name] if each.ref_attr_name else self.attribute(each)
-            for each in node.attribute
-            if each.ref_attr_name in ("", *outer)
-        }
+        attributes = {each.name: self.attribute(each) for each in node.attribute}
         operator = node.op_type if node.domain in OWN_DOMAINS else f"{node.domain}.{node.op_type}"
         is_large = any(isinstance(value, np.ndarray | Graph) for value in attributes.values())
         encoded = b"" if is_large else node.SerializeToString()

@@ -9,17 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 
 from lift.ir.errors import InputError
 from lift.ir.scalars import Values
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.types import Scalar
 from lift.nn.onnx.folding import FOLDS, folded
+from lift.nn.onnx.functions import body_of
 from lift.nn.onnx.graph import Graph, Node
 from lift.nn.onnx.operators import EXPANDED, OPERATORS
-from lift.nn.onnx.reading import Reader, opset_of
-from lift.nn.onnx.support import check_form, defaults_of, missing_in, refusal, schema_of
+from lift.nn.onnx.support import check_form, defaults_of, missing_in, refusal
 from lift.nn.onnx.tensors import Tensor, UndecidedError, UnsupportedError
 from lift.nn.onnx.writer import Call, Writer
 
@@ -146,9 +145,9 @@ class _Translator:
     def _results(
         self, node: Node, inputs: Sequence[Tensor | None], scope: Scope, name: str
     ) -> Sequence[Tensor | None]:
-        attributes = {**defaults_of(node.operator, node.opset), **node.attributes}
         if node.operator in EXPANDED:
-            return self._expanded(node, inputs, attributes, name)
+            return self._expanded(node, inputs, name)
+        attributes = {**defaults_of(node.operator, node.opset), **node.attributes}
         operator = OPERATORS[node.operator]
         args, named = operator.arguments(inputs, attributes)
         for key, source in zip(operator.parameters, node.inputs, strict=False):
@@ -176,41 +175,10 @@ class _Translator:
         raise UnsupportedError(f"`{parameter}` computed from data, since that decides a size")
 
     def _expanded(
-        self, node: Node, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], name: str
+        self, node: Node, inputs: Sequence[Tensor | None], name: str
     ) -> list[Tensor | None]:
-        """ONNX defines some operators by a body of simpler ones."""
-        body = _body(node, inputs)
-        reader = Reader(opset_of(body.opset_import))
-        scope: Scope = dict(zip(body.input, inputs, strict=False))
-        absent = {key for key in body.input if scope.get(key) is None}
-        for proto in body.node:
-            proto.input[:] = ["" if key in absent else key for key in proto.input]
-            inner = reader.node(proto, attributes)
+        body = body_of(node, inputs)
+        scope: Scope = dict(zip(body.inputs, inputs, strict=False))
+        for inner in body.nodes:
             self._node(inner, scope, f"{name}_{inner.outputs[0]}")
-        return [self._find(key, scope, node) if key in scope else None for key in body.output]
-
-
-def _body(node: Node, inputs: Sequence[Tensor | None]) -> onnx.FunctionProto:
-    schema: Any = schema_of(node.operator, node.opset)
-    if schema.has_context_dependent_function:
-        types = [
-            onnx.helper.make_tensor_type_proto(
-                onnx.helper.np_dtype_to_tensor_dtype(x.type.dtype), [n.constant for n in x.shape]
-            ).SerializeToString()
-            if x
-            else b""
-            for x in inputs
-        ]
-        opset = max(v for v in schema.context_dependent_function_opset_versions if v <= node.opset)
-        encoded = schema.get_context_dependent_function_with_opset_version(
-            opset, node.encoded, types
-        )
-    else:
-        opset = min(schema.function_opset_versions)
-        encoded = schema.get_function_with_opset_version(opset)
-    body = onnx.FunctionProto.FromString(encoded)
-    if not body.node:
-        raise UnsupportedError("these attributes, for which ONNX has no definition")
-    if not body.opset_import:
-        body.opset_import.add(version=opset)
-    return body
+        return [self._find(key, scope, node) if key in scope else None for key in body.outputs]

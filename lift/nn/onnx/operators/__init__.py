@@ -3,15 +3,33 @@
 from lift.nn.onnx.operators import (  # noqa: F401 - importing them fills the table
     convolution,
     elementwise,
+    indexing,
     normalisation,
     pooling,
     products,
+    quantised,
+    recurrent,
     reductions,
+    resizing,
     shapes,
 )
 from lift.nn.onnx.operators.registry import OPERATORS
 
-EXPANDED: dict[str, tuple[int, ...]] = {}
+EXPANDED: dict[str, tuple[int, ...]] = {
+    "AffineGrid": (1,),
+    "Attention": (),
+    "BlackmanWindow": (0,),
+    "CausalConvWithState": (),
+    "CenterCropPad": (1,),
+    "DynamicQuantizeLinear": (),
+    "GeGLU": (),
+    "HammingWindow": (0,),
+    "HannWindow": (0,),
+    "NegativeLogLikelihoodLoss": (),
+    "RotaryEmbedding": (),
+    "SoftmaxCrossEntropyLoss": (),
+    "SwiGLU": (),
+}
 """Those that ONNX's own function bodies define, with the inputs that decide a size."""
 
 __all__ = ["EXPANDED", "OPERATORS"]

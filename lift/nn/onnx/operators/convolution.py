@@ -151,7 +151,8 @@ def convolve_transposed(
             for y, j, cut, left, step in zip(i[2:], k[1:], cuts, before, steps, strict=True):
                 places.append((y + cut) // step + left - j)
                 phases.append((y + cut) % step + j * step)
-            return f"{source.at([i[0], channel, *places])} * {filters.at([channel, i[1] % share, *phases])}"
+            weight = filters.at([channel, i[1] % share, *phases])
+            return f"{source.at([i[0], channel, *places])} * {weight}"
 
         return (f"{b.at(i[1:2])} + " if b else "") + fold((depth, *taps), term)
 

@@ -13,7 +13,7 @@ from lift.nn.onnx.reading import element_type
 from lift.nn.onnx.tensors import Shape, Tensor, UnsupportedError, generate, lengths, literal, mapped
 from lift.nn.onnx.writer import Call
 
-_PLAIN_CALL = re.compile(r"(\w+)\((?:(.*), )?\{0\}\)|(\w+)\(\{0\}, \{1\}\)")
+_PLAIN_CALL = re.compile(r"(\w+)\((?:([^{]*), )?\{0\}\)|(\w+)\(\{0\}, \{1\}\)")
 """A formula that needs no lambda."""
 
 
@@ -91,6 +91,9 @@ _UNARY = {name: f"{name}({{0}})" for name in _NAMESAKES.split()} | {
     "Acos": "Atan2(Sqrt((1 - {0}) * (1 + {0})), {0})",
     "Sinh": "Tanh({0}) * (Exp({0}) + Exp(-{0})) / 2",
     "Cosh": "(Exp({0}) + Exp(-{0})) / 2",
+    # These two keep the digits of a small argument.
+    "Log1p": "if 1 + {0} == 1 || {0} == Inf then {0} else Log(1 + {0}) * ({0} / (1 + {0} - 1))",
+    "Expm1": "if Abs({0}) < 1 then Tanh({0} / 2) * (Exp({0}) + 1) else Exp({0}) - 1",
     "Acosh": "Log({0} + Sqrt({0} - 1) * Sqrt({0} + 1))",
 }
 _BINARY = {
@@ -157,12 +160,8 @@ def remainder(call: Call, a: Tensor, b: Tensor, fmod: int) -> Tensor:
     if not fmod or a.type.kind == "uint":
         return each(call, "{0} % {1}", a, b)
     if a.type.is_float:
-        return each(
-            call,
-            "if {0} == 0 && {1} != 0 && {1} == {1} then {0} else (if {0} < 0 then -1 else 1) * (Abs({0}) % Abs({1}))",
-            a,
-            b,
-        )
+        signed = "(if {0} < 0 then -1 else 1) * (Abs({0}) % Abs({1}))"
+        return each(call, "if {0} == 0 && Abs({1}) > 0 then {0} else " + signed, a, b)
     return each(
         call, "{0} % {1} - (if {0} % {1} != 0 && ({0} < 0) != ({1} < 0) then {1} else 0)", a, b
     )

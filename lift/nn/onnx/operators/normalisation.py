@@ -118,9 +118,11 @@ def root_mean_square_norm(
 
 
 @operator("MeanVarianceNormalization")
-def mean_variance_norm(call: Call, x: Tensor, axes: Sequence[int]) -> Tensor:
-    moments = _moments(call, x, [x.axis(axis) for axis in axes])
-    return each(call, "({0} - {1}) / (Sqrt({2}) + 1e-9)", x, *moments)
+def mean_variance_norm(call: Call, x: Tensor, axes: Sequence[int], epsilon: float = 1e-9) -> Tensor:
+    wide = call.let(converted(call, x, x.type.computed), "wide")
+    moments = _moments(call, wide, [x.axis(axis) for axis in axes or range(x.rank)])
+    formula = f"{x.type}(({{0}} - {{1}}) / (Sqrt({{2}}) + {literal(epsilon)}))"
+    return each(call, formula, wide, *moments, type=x.type)
 
 
 @operator("LpNormalization", p=(1, 2))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lift.ir.sizes import Size, maximum, minimum, size
 from lift.ir.types import FLOAT32, INT64
+from lift.nn.onnx.operators.elementwise import each
 from lift.nn.onnx.operators.reductions import reduced
 from lift.nn.onnx.operators.registry import operator
 from lift.nn.onnx.operators.windows import (
@@ -151,6 +152,13 @@ def global_average_pool(call: Call, x: Tensor) -> Tensor:
     if x.type == FLOAT32 and x.rank == 4:
         return Tensor(f"{x.text} >> GlobalAveragePool", x.shape[:2] + lengths([1, 1]), x.type)
     return reduced("Mean", x, range(2, x.rank))
+
+
+@operator("GlobalLpPool")
+def global_power_pool(call: Call, x: Tensor, p: int) -> Tensor:
+    powers = call.let(each(call, f"Pow(Abs({{0}}), {p})", x), "powers")
+    total = call.let(reduced("Sum", powers, range(2, x.rank)), "total")
+    return each(call, f"Pow({{0}}, 1 / {p})", total)
 
 
 @operator("GlobalMaxPool")

@@ -28,14 +28,14 @@ def general_product(
     transB: int = 0,  # noqa: N803
 ) -> Tensor:
     left, right = -1 if transA else 1, -1 if transB else 1
-    (rows, inner), (other, columns) = a.shape[::left], b.shape[::right]
+    *rows, inner = a.shape[:-2] + a.shape[-2:][::left]
+    other, columns = b.shape[::right]
     call.same([inner], [other], _INNER)
-    shape, c = (rows, columns), c if beta else None
-    call.same(
-        common_shape(call, shape, c.shape if c else ()), shape, "C is larger than the product"
-    )
+    shape, c = (*rows, columns), c if beta else None
+    whole = common_shape(call, shape, c.shape if c else ())
+    call.same(whole, shape, "C is larger than the product")
     is_plain = (alpha, left, right) == (1, 1, -1) and (not c or (beta, c.shape) == (1, (columns,)))
-    if is_plain and a.type == FLOAT32:
+    if is_plain and (a.type, a.rank) == (FLOAT32, 2):
         return Tensor(
             f"{a.text} >> Dense({b.text}, {(c or zeros(call, columns)).text})", shape, a.type
         )
@@ -46,9 +46,11 @@ def general_product(
         return text if factor == 1 else f"{literal(factor)} * {text}"
 
     def element(i: Shape) -> str:
-        total = fold(
-            (inner,), lambda k: f"{a.at((i[0], *k)[::left])} * {b.at((*k, i[1])[::right])}"
-        )
+        def term(k: Shape) -> str:
+            place = i[:-1] + k
+            return f"{a.at(place[:-2] + place[-2:][::left])} * {b.at((*k, i[-1])[::right])}"
+
+        total = fold((inner,), term)
         return (f"{scaled(beta, c.broadcast(i, shape))} + " if c else "") + scaled(alpha, total)
 
     return generate(shape, a.type, element)
