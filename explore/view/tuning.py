@@ -52,11 +52,12 @@ def start(session: Session, question: Question) -> Json:
         raise LiftError("a tuning run is under way", hint="Stop it first.")
     setting, project = question.setting, session.project
     target, device, profile = project.where(setting.target)
+    program, instance = Program(session.template(setting.source)), session.with_data(setting)
     session.tuning = Run(
         partial(
             tune,
-            Program(session.template(setting.source)),
-            *session.with_data(setting).arguments.values.values(),
+            program,
+            *(instance.arguments.values[name] for name in program.inputs),
             budget=question.number("budget", 1, _MOST_SECONDS),
             target=target,
             device=device,

@@ -6,6 +6,7 @@ import webbrowser
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -15,13 +16,14 @@ from lift.cli import files, options
 from lift.cli.casting import Cast, cast, with_first_frames, with_named_frames
 from lift.cli.console import note
 from lift.cli.data import instance_to_inspect, instance_to_run
-from lift.cli.loading import as_name, load_rules, load_strategy, load_template
+from lift.cli.loading import as_name, is_model, load_rules, load_strategy, load_template
 from lift.cli.request import Request
 from lift.cli.shapes import known_type
 from lift.cli.tables import parse_number
 from lift.ir.errors import InputError
 from lift.ir.types import Array, Scalar, Tuple, shape_of
 from lift.rewrites.strategy import Strategy
+from lift.syntax.entry import input_names
 from lift.syntax.modules import Module, read_source
 from lift.template import Instance, Template
 
@@ -71,6 +73,14 @@ def view(
     loader = CommandLine(
         request, entry and as_name(entry), tuple(rules or ()), strategy, plan, seed, stream, state
     )
+    if is_model(file):
+        model = load_template(file, entry, None)
+        # If its text depends on its inputs, this says so.
+        model.entry()
+        source, loader = model.text or "", replace(loader, model=file)
+        del model  # Each worker reads the weights for itself.
+    else:
+        source = read_source(file)
 
     def announce(url: str) -> None:
         print(f'{{"url": "{url}"}}' if json else url, flush=True)
@@ -79,7 +89,7 @@ def view(
             # A browser in the terminal would not return.
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
-    serve(Project(file, read_source(file), loader, target, device, profile, exact), port, announce)
+    serve(Project(file, source, loader, target, device, profile, exact), port, announce)
 
 
 @dataclass(frozen=True)
@@ -94,9 +104,16 @@ class CommandLine:
     seed: int = 0
     is_stream: bool = False
     state: Sequence[str] | None = None
+    model: Path | None = None
+    """The ONNX file that the page's text was written from, which has its weights."""
 
     def template(self, module: Module) -> Template:
-        return Template(module.entry(self.entry), load_rules(module, self.rules))
+        definition, rules = module.entry(self.entry), load_rules(module, self.rules)
+        if self.model is None:
+            return Template(definition, rules)
+        model, names = _model(self.model), input_names(definition)
+        weights = {name: array for name, array in model.weights.items() if name in names}
+        return Template(definition, rules, weights, aliases=model.aliases)
 
     def strategy(self) -> Strategy | str | None:
         return load_strategy(self.choice, self.plan)
@@ -130,7 +147,11 @@ class CommandLine:
         words = [f"{name}={text}" for name, text in request.values.items()]
         for name, type in self.instance(template, sizes, run=False).arguments.types.items():
             (lengths, scalar), declared = shape_of(type), template.declared[name]
-            if lengths and isinstance(scalar, Scalar) and name not in request.values:
+            if (
+                lengths
+                and isinstance(scalar, Scalar)
+                and name not in {*request.values, *template.weights}
+            ):
                 own = f":{scalar}" * (declared is None)
                 words += ["--shape", f"{name}={'x'.join(map(str, lengths))}{own}"]
         # A tuple has no shape.
@@ -163,6 +184,11 @@ class CommandLine:
         }
         archives = [a for a in self.request.archives if inputs.keys() & files.read_inputs(a).keys()]
         return replace(request, values=data | numbers, archives=archives)
+
+
+@cache
+def _model(file: Path) -> Template:
+    return load_template(file, None, None)
 
 
 def _assuming(template: Template, request: Request) -> Instance:
