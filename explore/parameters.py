@@ -150,6 +150,11 @@ def _peel(place: _Place) -> Iterator[Parameters]:
     return _each("first", place.numbers(firsts, n))
 
 
+def _split_ends(place: _Place) -> Iterator[Parameters]:
+    """Where the length is known, peel and split reach the same loops."""
+    return _each("by", [place.lanes] * bool(p.length_of(place.term).symbols))
+
+
 def _items(place: _Place) -> Iterator[Parameters]:
     gpu = (place.machine and place.machine.gpu) or PROFILES["desktop"].gpu
     assert gpu is not None
@@ -237,6 +242,7 @@ def _inline_let(place: _Place) -> Iterator[Parameters]:
 _BUILT_IN: dict[str, Callable[[_Place], Iterable[Parameters]]] = {
     "split": _split,
     "peel": _peel,
+    "split-ends": _split_ends,
     "interchange": _orders,
     "spread-fold": _spread_fold,
     "pack": _pack,

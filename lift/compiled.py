@@ -13,7 +13,7 @@ from lift.inputs import accept, arrange, device_array, first_on_device, host_cop
 from lift.ir.errors import InputError
 from lift.ir.memo import cached_property
 from lift.ir.terms import Function
-from lift.ir.types import assemble, flatten, leaves
+from lift.ir.types import Type, assemble, flatten, leaves
 from lift.outputs import checked_targets, is_clean
 from lift.runtime.arrays import out_of_reach
 from lift.steps import Step, Steps
@@ -88,8 +88,7 @@ class Compiled:
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if not named and self._signature is not None and self._signature == signature(args):
             return self._finish(self._run(args))
-        gives_out = "out" not in self._names or self._names.index("out") < len(args)
-        out = named.pop("out", None) if gives_out else None
+        out = self._take_out(args, named)
         inputs, named = [], renamed(named, self._aliases)
         for param, arg in zip(self._params, arrange(self._names, args, named), strict=True):
             value, type = accept(param.name, arg, param.type)
@@ -103,10 +102,14 @@ class Compiled:
                 raise InputError(f"{was}, but is {value}")
             inputs += flatten(value)
         if out is not None:
-            return self._run_into(inputs, out)
+            return self._run_into(inputs, out, self._result)
         if first_on_device(inputs):
             return assemble(self._result, self._run_on_device(inputs, ()))
         return self._finish(self._run(inputs))
+
+    def _take_out(self, args: Sequence[Any], named: dict[str, Any]) -> Any:
+        gives_out = "out" not in self._names or self._names.index("out") < len(args)
+        return named.pop("out", None) if gives_out else None
 
     def _run(self, *arrays: Sequence[Any]) -> list[Any]:
         """Only the first call, in which a driver may still be compiling, comes this way."""
@@ -126,14 +129,14 @@ class Compiled:
             return results[0] if results[0].ndim else results[0][()]
         return assemble(self._result, [array if array.ndim else array[()] for array in results])
 
-    def _run_into(self, inputs: Sequence[Any], out: Any) -> Any:
-        targets = checked_targets(out, leaves(self._result))
+    def _run_into(self, inputs: Sequence[Any], out: Any, result: Type) -> Any:
+        targets = checked_targets(out, leaves(result))
         run = self._run_on_device if first_on_device([*inputs, *targets]) else self._run
         direct = [target if is_clean(target, inputs) else None for target in targets]
-        for target, result in zip(targets, run(inputs, direct), strict=True):
-            if result is not target:
-                view = device_array("the result", result)
-                target[...] = view.numpy() if view else result
+        for target, array in zip(targets, run(inputs, direct), strict=True):
+            if array is not target:
+                view = device_array("the result", array)
+                target[...] = view.numpy() if view else array
         return out
 
 

@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from lift.codegen.manifest import manifest_of, module_from
+from lift.codegen.manifest import manifest_of, module_from, read_length, written_length
 from lift.edition import compiler_digest
 from lift.ir.errors import Source
 from lift.ir.machine import Gpu
-from lift.ir.types import SCALARS, Leaf
+from lift.ir.types import SCALARS
+from lift.ir.varying import OpenLeaf
 from lift.rewrites.catalogue import Catalogue
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.plans import replay, write_plan
@@ -105,7 +106,7 @@ class Record:
 
     def _written_kernels(self, kernels: Kernels, target: KernelTarget) -> list[Any]:
         sides = kernels.inputs, kernels.outputs
-        leaves = [[(shape, scalar.name) for shape, scalar in side] for side in sides]
+        leaves = [[([*map(written_length, s)], t.name) for s, t in side] for side in sides]
         module, variant = manifest_of(kernels.module, self.sources), target.variant(kernels)
         return [module, kernels.source, kernels.exact, *leaves, variant]
 
@@ -115,8 +116,8 @@ class Record:
         return Kernels(module, source, exact, _leaves(inputs), _leaves(outputs), variant)
 
 
-def _leaves(written: list[Any]) -> list[Leaf]:
-    return [(tuple(shape), SCALARS[scalar]) for shape, scalar in written]
+def _leaves(written: list[Any]) -> list[OpenLeaf]:
+    return [(tuple(map(read_length, shape)), SCALARS[scalar]) for shape, scalar in written]
 
 
 def _with_imports(pending: list[Module]) -> dict[Module, int]:

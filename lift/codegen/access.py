@@ -30,7 +30,7 @@ class Access(Lanes):
     def load(self, view: View) -> Expr:
         offset = view.offset
         if self.mask is not None:
-            offset = maximum(minimum(offset, size(view.buffer.count - 1)), size(0))
+            offset = maximum(minimum(offset, size(view.buffer.length - 1)), size(0))
 
         def read() -> Expr:
             bits = self._read(view.buffer, offset)

@@ -12,7 +12,7 @@ from lift.ir.scalars import COMPARISONS, NOT
 from lift.ir.terms import Call, Let, Term, walk
 from lift.ir.types import BOOL, has_array, map_leaves
 
-_LIBRARY_CALLS = ("Sin", "Cos")
+_LIBRARY_CALLS = ("Sin", "Cos", "Pow")
 """The calls that the rule `polynomials` keeps, for the rare lanes that need them."""
 
 

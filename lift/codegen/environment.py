@@ -6,9 +6,8 @@ tuples is a tuple of views.
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +21,8 @@ from lift.ir.nests import loop_of
 from lift.ir.primitives import is_call
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Call, Idx, Lam, Term, Var, size_of
-from lift.ir.types import Type, assemble, flatten, leaves, map_leaves
+from lift.ir.types import Type, assemble, flatten, map_leaves
+from lift.ir.varying import open_leaves, plain, product
 
 Value = Any
 
@@ -36,8 +36,9 @@ _SPACES: dict[object, ir.Space] = {
 
 
 class Environment(Access, ABC):
-    def __init__(self, on_gpu: bool) -> None:
+    def __init__(self, on_gpu: bool, sizes: Iterable[Symbol] = ()) -> None:
         super().__init__()
+        self._levels |= dict.fromkeys(sizes, 0)
         self.on_gpu = on_gpu
         self.values: dict[Symbol, Value] = {}
         self._indices: dict[Symbol, Size] = {}
@@ -60,10 +61,10 @@ class Environment(Access, ABC):
         space = _SPACES.get(like.op) if isinstance(like, Call) and self.grids == ["group"] else None
         gap = int(size_of(like.args[0])) if like and is_call(like, p.TO_LOCAL_PADDED) else 0
         places: list[Variable | View] = []
-        for shape, scalar in leaves(type):
+        for shape, scalar in open_leaves(type):
             if shape:
                 room = (*shape[:-1], shape[-1] + gap)
-                buffer = Buffer(name, stored_as(scalar.computed), math.prod(room), None, space)
+                buffer = Buffer.of(name, stored_as(scalar.computed), product(room), space)
                 view = View.dense(buffer, scalar.computed, room).remap(0, shape, lambda *i: i)
                 places.append(replace(view, changes=changes))
                 self.emit(ir.Allocate(buffer))
@@ -101,7 +102,7 @@ class Environment(Access, ABC):
 
     def _copy_array(self, source: View, target: View) -> None:
         """On a GPU, a long copy is shared: by the work-items of a group, or else by a grid."""
-        shape, count = target.shape, math.prod(target.shape)
+        shape, count = target.shape, size(product(target.shape)).constant or 0
         is_private = "private" in (source.buffer.space, target.buffer.space)
         kind: ir.GridKind
         if self.grids == ["group"] and count >= _COPY_FOR_A_GROUP and not is_private:
@@ -113,7 +114,7 @@ class Environment(Access, ABC):
                 self._copy(source.at(i), target.at(i))
             return
         with self.grid(kind, (index := Symbol("i", extent=size(count)),)):
-            digits = [size(index) // math.prod(shape[k + 1 :]) % n for k, n in enumerate(shape)]
+            digits = [size(index) // product(shape[k + 1 :]) % n for k, n in enumerate(shape)]
             self._copy(source.at(*digits), target.at(*digits))
 
     def _select(self, test: Expr, yes: Value, no: Value) -> Value:
@@ -146,7 +147,7 @@ class Environment(Access, ABC):
     def _checked(self, term: Term, name: str) -> Size:
         assert isinstance(term, Call)
         length, index = size_of(term.args[0]), term.args[1]
-        return self.checked(name, self._integer(index), int(length), term.span)
+        return self.checked(name, self._integer(index), plain(length), term.span)
 
     def _integer(self, term: Term) -> Expr:
         """A count or an index, which doesn't wrap if it is index arithmetic."""
@@ -157,7 +158,7 @@ class Environment(Access, ABC):
         for symbol in term.free if self.lane else ():
             if symbol.extent and self.varies(self._indices[symbol]):
                 return self.width
-            for part in () if symbol.extent else flatten(self.values[symbol]):
+            for part in () if symbol.extent else flatten(self.values.get(symbol, ())):
                 if self.varies(part.offset) if isinstance(part, View) else part.lanes > 1:
                     return self.width
         return 1

@@ -11,7 +11,7 @@ import numpy as np
 
 from lift.codegen import loops as ir
 from lift.codegen.loops import Buffer, Expr
-from lift.codegen.module import ALIGNMENT, Kernel, Module, aligned
+from lift.codegen.module import ALIGNMENT, Kernel, Module
 from lift.codegen.names import Names
 from lift.codegen.operations import Operations, integer_literal
 from lift.ir.sizes import Operation, Size, Symbol, show, size
@@ -79,11 +79,15 @@ class KernelPrinter:
                 restrict = f"{self._dialect.restrict} " * self._is_restricted(buffer)
                 params[place.allocation] = f"{pointer}{restrict}{name}"
             if buffer in kernel.scratch:
-                stride = aligned(buffer.bytes) * 8 // buffer.scalar.bits
-                self._line(f"{name} += {self._copy_number(buffer)} * {stride};")
+                self._line(f"{name} += {self._copy_number(buffer)} * {self._stride(buffer)};")
         self._prologue()
         self._block(kernel.piece.statements)
         return self._whole(list(params.values()), "\n".join(self._lines))
+
+    def _stride(self, buffer: Buffer) -> str:
+        if isinstance(stride := buffer.stride, int):
+            return str(stride)
+        return f"{self._name(self._module.inputs[-1])}[{self._module.sizes.index(stride)}]"
 
     # What a GPU does otherwise
 
@@ -170,12 +174,12 @@ class KernelPrinter:
                 if otherwise:
                     self._lines.pop()
                     self._nested("} else", otherwise)
-            case ir.Check(index, length):
+            case ir.Check(index, _, _, limit):
                 assert self._module.fault is not None
                 fault, at = self._name(self._module.fault), self._expr(index)
                 number = self._module.checks.index(statement.site) + 1
                 report = self._report(fault, number, at)
-                self._line(f"if ({at} < 0 || {at} >= {length}) {{ {report} }}")
+                self._line(f"if ({at} < 0 || {at} >= {self._expr(limit)}) {{ {report} }}")
             case _ if statement is _BREAK:
                 self._line("break;")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from lift.codegen import control
@@ -29,11 +29,16 @@ class Piece:
         return (*self.body, self.loop) if self.loop else self.body
 
 
-def cut(body: ir.Block, signal: Buffer) -> tuple[list[Piece], control.Steps]:
-    """The kernels, in the order of the code, and the host's steps, which give their numbers."""
+def cut(
+    body: ir.Block, signal: Buffer, known: Container[Symbol] = ()
+) -> tuple[list[Piece], control.Steps]:
+    """The kernels, in the order of the code, and the host's steps, which give their numbers.
+
+    Each kernel will define the `known` symbols for itself.
+    """
     cutter = _Cutter(signal)
     steps = cutter.steps(body)
-    return _connect(cutter.pieces), steps
+    return _connect(cutter.pieces, known), steps
 
 
 class _Cutter:
@@ -112,12 +117,12 @@ def _groups(statements: ir.Block) -> Iterator[ir.Block]:
     yield tuple(group)
 
 
-def _connect(pieces: list[Piece]) -> list[Piece]:
+def _connect(pieces: list[Piece], known: Container[Symbol]) -> list[Piece]:
     """Keep in memory each variable and index that more than one kernel uses."""
     users: dict[Variable | Symbol, list[int]] = {}
     for k, piece in enumerate(pieces):
         for item in dict.fromkeys(ir.contents(piece.statements)):
-            if isinstance(item, Variable | Symbol):
+            if isinstance(item, Variable | Symbol) and item not in known:
                 users.setdefault(item, []).append(k)
     before: list[list[Statement]] = [[] for _ in pieces]
     after: list[list[Statement]] = [[] for _ in pieces]

@@ -11,6 +11,7 @@ from lift.codegen.loops import Buffer, Expr
 from lift.ir.errors import Span
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.types import BOOL, INT, INT64, Scalar, wrapped_int
+from lift.ir.varying import Length
 
 
 class Lanes(Emitter):
@@ -78,18 +79,18 @@ class Lanes(Emitter):
             return self.index_value(value)
         return vector([self.index(self._in_lane(value, k)) for k in range(self.width)])
 
-    def checked(self, name: str, index: Expr, length: int, span: Span | None) -> Size:
+    def checked(self, name: str, index: Expr, length: Length, span: Span | None) -> Size:
         """An integer as an index below `length`. The program stops if it is none."""
         symbol = Symbol(name, extent=size(length))
         if index.lanes == 1:
             position = self.bind(self.cast(index, INT64), "index")
-            self.emit(ir.Check(position, length, span))
+            self.emit(ir.Check(position, length, span, self.index(size(length))))
             if "group" in self.grids:
                 # The group needs this work-item at its barriers, so it goes on, at a safe index.
                 choices = [self.is_index(position, size(length)), position, self.index(size(0))]
                 position = self.op("select", choices, INT64)
             return self.define_index(symbol, position)
-        fits = index.type.limits[1] <= INT.limits[1] and length <= INT.limits[1]
+        fits = index.type.limits[1] <= INT.limits[1] and size(length).within(*INT.limits)
         index = self.bind(self.cast(index, INT if fits else INT64), "index")
         self._check_lanes(index, length, span)
         if self.mask is not None:
@@ -101,17 +102,19 @@ class Lanes(Emitter):
         ]
         return size(symbol)
 
-    def _check_lanes(self, index: Expr, length: int, span: Span | None) -> None:
+    def _check_lanes(self, index: Expr, length: Length, span: Span | None) -> None:
         """One test covers all lanes. If it fails, the first lane that is at fault reports."""
         below = self.op("<", [index, ir.Constant(0, index.type)], BOOL)
-        beyond = self.op(">=", [index, ir.Constant(length, index.type)], BOOL)
+        limit = self.index(size(length))
+        end = ir.Constant(length, index.type) if isinstance(length, int) else limit
+        beyond = self.op(">=", [index, self.cast(end, index.type)], BOOL)
         wrong = self.bind(self.active(self.op("Max", [below, beyond], BOOL)), "wrong")
         with self.block() as report:
             flags, indices = self._spill(INT), self._spill(index.type)
             self.emit(ir.Store(flags, size(0), self.cast(wrong, INT)))
             self.emit(ir.Store(indices, size(0), index))
             with self.loop("lane", size(self.width)) as k:
-                check = ir.Check(ir.Load(indices, k, index.type), length, span)
+                check = ir.Check(ir.Load(indices, k, index.type), length, span, limit)
                 self.emit(ir.If(ir.Load(flags, k, INT), (check,)))
         self.emit(ir.If(any_of(wrong), tuple(report)))
 

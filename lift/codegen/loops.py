@@ -14,6 +14,11 @@ from lift.ir.errors import Span
 from lift.ir.memo import cached_property
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.types import INT64, Scalar
+from lift.ir.varying import Length, plain
+
+ALIGNMENT = 128
+_NOMINAL_COUNT = 1 << 16
+"""What planning takes a varying array to hold: too much for registers or the stack."""
 
 Space = Literal["private", "local", "global"]
 GridKind = Literal["global", "group", "local", "spread"]
@@ -28,6 +33,24 @@ class Buffer:
     """The contents, if they are known when the program is compiled."""
     space: Space | None = None
     """For one that a work-group allocates outside its local loops: where it lies."""
+    varying: Size | None = None
+    """The true count, if each call decides it."""
+
+    @staticmethod
+    def of(name: str, scalar: Scalar, length: Length, space: Space | None = None) -> Buffer:
+        if isinstance(length, int):
+            return Buffer(name, scalar, length, None, space)
+        return Buffer(name, scalar, _NOMINAL_COUNT, None, space, length)
+
+    @property
+    def length(self) -> Length:
+        return self.count if self.varying is None else self.varying
+
+    @property
+    def stride(self) -> Length:
+        """The elements from one worker's copy to the next."""
+        unit = ALIGNMENT * 8 // self.scalar.bits
+        return plain((self.length + (unit - 1)) // unit * unit)
 
     @property
     def bytes(self) -> int:
@@ -185,7 +208,7 @@ class If(Statement):
     otherwise: Block = ()
 
 
-Site = tuple[int, Span | None]
+Site = tuple[Length, Span | None]
 """What an error says besides the index: the length, and the place in the source."""
 
 
@@ -194,8 +217,10 @@ class Check(Statement):
     """Stop the program with an error unless `0 <= index < length`."""
 
     index: Expr
-    length: int
+    length: Length
     span: Span | None
+    limit: Expr
+    """The length, as the code has it."""
 
     @property
     def site(self) -> Site:

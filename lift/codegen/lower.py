@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +18,7 @@ from lift.codegen.loops import Buffer, Expr
 from lift.codegen.states import States
 from lift.codegen.views import View
 from lift.ir import patterns as p
+from lift.ir.activity import doing
 from lift.ir.bounds import check_indices
 from lift.ir.nests import Layout, Nest, check_loops, lay_out, loop_of, peel, wrap
 from lift.ir.primitives import (
@@ -49,6 +49,7 @@ from lift.ir.types import (
     leaves,
     map_leaves,
 )
+from lift.ir.varying import Length, open_leaves, plain, product
 
 _MAX_OFFSET_WEIGHT = 120
 """Past this, a stack of views is copied, so that the code grows linearly with the program."""
@@ -65,7 +66,7 @@ class Lowered:
 
 
 def lower(function: Function, on_gpu: bool = False) -> Lowered:
-    lowering = _Lowering(on_gpu)
+    lowering = _Lowering(on_gpu, dict(function.varying))
     inputs = [lowering.external(param.name, param.type) for param in function.params]
     for param, views in zip(function.params, inputs, strict=True):
         lowering.values[param] = views
@@ -78,7 +79,7 @@ def lower(function: Function, on_gpu: bool = False) -> Lowered:
 
 class _Lowering(Branches, States, Grids):
     def external(self, name: str, type: Type) -> Value:
-        parts = [(Buffer(name, stored_as(t), math.prod(s)), t, s) for s, t in leaves(type)]
+        parts = [(Buffer.of(name, stored_as(t), product(s)), t, s) for s, t in open_leaves(type)]
         return assemble(type, [View.dense(*part) for part in parts])
 
     def program(self, body: Term, outputs: Value) -> Iterator[tuple[str, ir.Block]]:
@@ -105,7 +106,8 @@ class _Lowering(Branches, States, Grids):
             result = bindings[-1][1].children[0]
             bindings = bindings[:-1]
             outputs = map_leaves(lambda view: view.remap(0, [1], lambda _: []), outputs)
-        for var, value in bindings:
+        for number, (var, value) in enumerate(bindings, 1):
+            doing(f"generating code for stage {number} of {len(bindings)}")
             start = len(self.statements)
             if var in homes and all(view.axes for view in flatten(homes[var])):
                 self.write(value, homes[var])
@@ -158,7 +160,7 @@ class _Lowering(Branches, States, Grids):
     def _view(self, term: Call, name: str) -> Value:
         rank, source = p.view_of(term) or (0, None)
         assert source is not None
-        shape = leaves(term.type)[0][0][:rank]
+        shape = open_leaves(term.type)[0][0][:rank]
         views = map_leaves(
             lambda view: view.remap(0, shape, lambda *indices: source(term.args, indices)),
             self.value(term.args[-1], name),
@@ -200,7 +202,7 @@ class _Lowering(Branches, States, Grids):
             self._bind(*binding)
         if not (isinstance(term, Call) and has_array(term.type)):
             self._copy(self.value(term), destination)
-        elif all(0 in shape for shape, _ in leaves(term.type)):
+        elif all(0 in shape for shape, _ in open_leaves(term.type)):
             return
         elif term.op.definition:
             self.write(self._enter(term.op.definition, *map(self.value, term.args)), destination)
@@ -233,11 +235,14 @@ class _Lowering(Branches, States, Grids):
             with self._grid(nest.loops) as indices:
                 self.write(nest.body, self._at(destination, *indices))
             return
-        extents = [loop.extent for loop in nest.loops]
+        extents = [plain(loop.index.extent or 0) for loop in nest.loops]
         name = nest.loops[0].name if len(extents) == 1 else "task"
-        with self.loop(name, size(math.prod(extents)), parallel=True) as task:
+        with self.loop(name, size(product(extents)), parallel=True) as task:
             for k, loop in enumerate(nest.loops):
-                index = self.hoist(task // math.prod(extents[k + 1 :]) % loop.extent, loop.name)
+                digits = task // product(extents[k + 1 :])
+                # Ranges show that the first digit needs no `%` only if its extent is a number.
+                is_whole = k == 0 and not isinstance(extents[k], int)
+                index = self.hoist(digits if is_whole else digits % extents[k], loop.name)
                 self._indices[loop.index], destination = index, self._at(destination, index)
             self.write(nest.body, destination)
 
@@ -289,15 +294,17 @@ def _is_one_group(term: Term) -> bool:
 
 
 def _zeros(type: Type) -> Value:
-    def view(shape: Sequence[int], scalar: Scalar) -> View:
+    def view(shape: Sequence[Length], scalar: Scalar) -> View:
         zero = Buffer("zero", stored_as(scalar), 1, (0,))
         return View.dense(zero, scalar, ()).remap(0, shape, lambda *_: [])
 
-    return assemble(type, [view(shape, scalar.computed) for shape, scalar in leaves(type)])
+    return assemble(type, [view(shape, scalar.computed) for shape, scalar in open_leaves(type)])
 
 
 def _part(destination: Value, start: Size, count: Size) -> Value:
-    return map_leaves(lambda view: view.remap(0, [int(count)], lambda i: [i + start]), destination)
+    return map_leaves(
+        lambda view: view.remap(0, [plain(count)], lambda i: [i + start]), destination
+    )
 
 
 def _before(layouts: Sequence[Layout], source: Term, destination: Value) -> Value:
@@ -306,7 +313,7 @@ def _before(layouts: Sequence[Layout], source: Term, destination: Value) -> Valu
     for layout in reversed(layouts[1:]):
         types.insert(0, lay_out([layout], Var("", types[0])).type)
     for layout, type in zip(layouts, types, strict=False):
-        shape = leaves(type)[0][0]
+        shape = open_leaves(type)[0][0]
         destination = map_leaves(lambda v, a=layout, b=shape: v.before(a, b), destination)
     return destination
 

@@ -15,7 +15,9 @@ from lift.codegen.loops import Buffer
 from lift.codegen.module import Allocation, Kernel, Module, Place
 from lift.codegen.origins import stages_by_kernel
 from lift.ir.errors import Source, Span
+from lift.ir.sizes import Atom, Operation, Size, Symbol, size
 from lift.ir.types import SCALARS
+from lift.ir.varying import Length
 
 
 def manifest_of(module: Module, sources: Sequence[Source]) -> dict[str, Any]:
@@ -28,7 +30,7 @@ def manifest_of(module: Module, sources: Sequence[Source]) -> dict[str, Any]:
         return [buffers[buffer] for buffer in chosen if buffer in buffers]
 
     return {
-        "buffers": [(b.name, b.scalar.name, b.count, b.space) for b in buffers],
+        "buffers": [(b.name, b.scalar.name, written_length(b.length), b.space) for b in buffers],
         "allocations": [(each.bytes, each.is_pool) for each in allocations],
         "places": [(allocations[at.allocation], at.offset) for at in module.places.values()],
         "kernels": [
@@ -45,14 +47,17 @@ def manifest_of(module: Module, sources: Sequence[Source]) -> dict[str, Any]:
             numbers(*each)
             for each in (module.inputs, module.outputs, [module.fault], [module.signal])
         ],
-        "checks": [(n, span and _written_span(span, sources)) for n, span in module.checks],
+        "checks": [
+            (written_length(n), span and _written_span(span, sources)) for n, span in module.checks
+        ],
+        "sizes": list(map(written_length, module.sizes)),
     }
 
 
 def module_from(manifest: dict[str, Any], sources: Sequence[Source]) -> Module:
     """It can be launched, but not printed or analysed."""
     buffers = [
-        Buffer(name, SCALARS[scalar], count, space=space)
+        Buffer.of(name, SCALARS[scalar], read_length(count), space)
         for name, scalar, count, space in manifest["buffers"]
     ]
     allocations = [Allocation(*each) for each in manifest["allocations"]]
@@ -73,11 +78,40 @@ def module_from(manifest: dict[str, Any], sources: Sequence[Source]) -> Module:
         inputs,
         outputs,
         dict(zip(buffers, places, strict=False)),
-        tuple((n, span and _read_span(span, sources)) for n, span in manifest["checks"]),
+        tuple(
+            (read_length(n), span and _read_span(span, sources)) for n, span in manifest["checks"]
+        ),
         next(iter(fault), None),
         next(iter(signal), None),
         origins=tuple(map(tuple, manifest["origins"])),
+        sizes=tuple(size(read_length(each)) for each in manifest["sizes"]),
     )
+
+
+def written_length(length: Length) -> Any:
+    """A number, or a list of terms. A symbol is its name."""
+
+    def written(atom: Atom) -> Any:
+        if isinstance(atom, Symbol):
+            return atom.name
+        return atom.operator, written_length(atom.left), written_length(atom.right)
+
+    if isinstance(length, int):
+        return length
+    return [(list(map(written, atoms)), factor) for atoms, factor in length.terms]
+
+
+def read_length(written: Any) -> Length:
+    """It is only good for finding its value."""
+
+    def read(atom: Any) -> Atom:
+        if isinstance(atom, str):
+            return Symbol(atom)
+        return Operation(atom[0], size(read_length(atom[1])), size(read_length(atom[2])))
+
+    if isinstance(written, int):
+        return written
+    return Size(tuple((tuple(map(read, atoms)), factor) for atoms, factor in written))
 
 
 def _written_steps(steps: Steps) -> list[Any]:

@@ -21,12 +21,15 @@ from lift.codegen.loops import Buffer
 from lift.codegen.lower import lower
 from lift.codegen.registers import use_registers
 from lift.codegen.repeats import form
+from lift.codegen.size_table import SizeTable
 from lift.codegen.tidy import tidy
+from lift.ir.errors import LiftError
 from lift.ir.machine import Machine
+from lift.ir.sizes import Size
 from lift.ir.terms import Function
 from lift.ir.types import INT64
 
-ALIGNMENT = 128
+ALIGNMENT = ir.ALIGNMENT
 LEAST_BYTES = 8
 """No driver allows an empty allocation, and a masked lane reads the start of an empty array."""
 _PRIVATE_ARRAYS = 8
@@ -105,6 +108,8 @@ class Module:
     """The count or the test that the host's next step depends on."""
     stages: tuple[tuple[str, ir.Block], ...] = field(default=(), repr=False, compare=False)
     """Each stage's statements as they were first lowered, which `origins.py` reads."""
+    sizes: tuple[Size, ...] = ()
+    """If sizes vary: what the last input holds (`size_table.py`)."""
     origins: tuple[tuple[str, ...], ...] | None = None
     """From a manifest, which has no statements: each kernel's stages."""
 
@@ -146,7 +151,14 @@ def build_module(function: Function, machine: Machine, name: str = "stage") -> M
         body = synchronised(tidy(use_registers(place_arrays(lowered.body, gpu), gpu.registers)))
     else:
         body = tidy(use_registers(lowered.body))
-    pieces, steps = cut(body, cell)
+    inputs, sizes = lowered.inputs, tuple[Size, ...]()
+    if function.varying:
+        table, body = SizeTable.taken_from(body, [symbol for symbol, _ in function.varying])
+        pieces, steps = cut(body, cell, table.definitions)
+        pieces = list(map(table.supplied, pieces))
+        inputs, sizes = (*inputs, table.buffer), table.entries
+    else:
+        pieces, steps = cut(body, cell)
     nodes = [list(ir.contents(piece.statements)) for piece in pieces]
     sites = (node.site for each in nodes for node in each if isinstance(node, ir.Check))
     checks = tuple(dict.fromkeys(sites))
@@ -175,11 +187,13 @@ def build_module(function: Function, machine: Machine, name: str = "stage") -> M
                 local,
             )
         )
-    external = [*lowered.inputs, *lowered.outputs, *filter(None, [fault, signal])]
+    external = [*inputs, *lowered.outputs, *filter(None, [fault, signal])]
     places = _place(kernels, steps, external, machine)
     kernels = _name_repeats(kernels, places, name)
-    inputs, outputs, stages = lowered.inputs, lowered.outputs, lowered.stages
-    return Module(tuple(kernels), steps, inputs, outputs, places, checks, fault, signal, stages)
+    outputs, stages = lowered.outputs, lowered.stages
+    return Module(
+        tuple(kernels), steps, inputs, outputs, places, checks, fault, signal, stages, sizes=sizes
+    )
 
 
 def _name_repeats(kernels: list[Kernel], places: dict[Buffer, Place], prefix: str) -> list[Kernel]:
@@ -215,9 +229,9 @@ def _geometry(piece: Piece, scratch: frozenset[Buffer], machine: Machine) -> Geo
     if isinstance(piece.loop, ir.Grid) and machine.gpu:
         shared = sum(aligned(buffer.bytes) for buffer in scratch) - own
         return geometry_of(piece.loop, machine.gpu, own, shared)
-    tasks = int(piece.loop.symbol.extent or 0) if isinstance(piece.loop, ir.For) else 1
+    tasks = piece.loop.symbol.interval[1] + 1 if isinstance(piece.loop, ir.For) else 1
     per_core = 1 if own > _SCRATCH_BYTES else _WORKERS_PER_CORE
-    return Geometry((max(1, min(tasks, machine.cores * per_core)),))
+    return Geometry((int(min(tasks, machine.cores * per_core)),))
 
 
 def _with_turns(piece: Piece, geometry: Geometry) -> Piece:
@@ -249,6 +263,8 @@ def _place(
     pool = Allocation(0, is_pool=True)
     for kernel in kernels:
         for buffer in kernel.buffers if len(kernel.buffers) > machine.arguments else ():
+            if buffer.varying is not None:
+                raise LiftError("a kernel has too many arrays for their sizes to vary")
             if buffer not in places:
                 places[buffer] = Place(pool, pool.bytes)
                 pool.bytes += aligned(needs[buffer])

@@ -54,7 +54,8 @@ def _width(buffer: Buffer, accesses: list[ir.Load | ir.Store], most: int) -> int
     """The lanes of the variables that can stand for a buffer, if any can."""
     stores = [access for access in accesses if isinstance(access, ir.Store)]
     widths = {store.value.lanes for store in stores}
-    if len(widths) != 1 or any(access.offset.constant is None for access in accesses):
+    is_fixed = buffer.varying is None and all(a.offset.constant is not None for a in accesses)
+    if len(widths) != 1 or not is_fixed:
         return None
     width = widths.pop()
     ends = (int(a.offset) + (a.lanes if isinstance(a, ir.Load) else width) for a in accesses)

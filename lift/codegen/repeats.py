@@ -29,8 +29,8 @@ def form(code: object) -> Hashable:
                 return operator, key(left), key(right)
             case Variable(_, scalar, lanes):
                 return number(item), scalar, lanes
-            case Buffer(_, scalar, count, table, space):
-                return number(item), scalar, count, repr(table), space
+            case Buffer(_, scalar, count, table, space, varying):
+                return number(item), scalar, count, repr(table), space, key(varying)
             case ir.Constant(value, scalar):
                 # As text, since 0.0 equals -0.0 and NaN equals nothing.
                 return repr(value), scalar

@@ -9,6 +9,7 @@ from lift.ir.primitives import FIELD, INDEX, TUPLE, indexed, is_call, literal_va
 from lift.ir.sizes import Size, size
 from lift.ir.terms import Idx, Lam, Let, Term, Var, transform, walk
 from lift.ir.types import byte_size, has_array
+from lift.ir.varying import is_fixed
 
 _COPIED_BYTES = 256
 """A state this small may lie in registers, where a copy is free and a choice of side is not."""
@@ -26,7 +27,8 @@ def alternates(function: Term) -> bool:
         return alternates(step.children[2])
     if not has_array(step.type) or is_in_place(step, state):
         return False
-    return byte_size(step.type) > _COPIED_BYTES or is_parallel(step) or has_local_loop(step)
+    is_large = not is_fixed(step.type) or byte_size(step.type) > _COPIED_BYTES
+    return is_large or is_parallel(step) or has_local_loop(step)
 
 
 def is_in_place(step: Term, state: Var) -> bool:

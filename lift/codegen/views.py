@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +11,7 @@ from lift.ir.nests import Layout
 from lift.ir.prover import Comparison, compare, decide
 from lift.ir.sizes import Size, Symbol, recombine, size
 from lift.ir.types import Scalar
+from lift.ir.varying import Length, plain, product
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,19 +27,21 @@ class View:
     """Whether it is a loop's state, so that two reads of one element may differ."""
 
     @staticmethod
-    def dense(buffer: Buffer, scalar: Scalar, shape: Sequence[int]) -> View:
+    def dense(buffer: Buffer, scalar: Scalar, shape: Sequence[Length]) -> View:
         axes = _axes(shape)
-        terms = (size(axis) * math.prod(shape[k + 1 :]) for k, axis in enumerate(axes))
+        terms = (size(axis) * product(shape[k + 1 :]) for k, axis in enumerate(axes))
         return View(buffer, scalar, axes, sum(terms, size(0)))
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(int(axis.extent or 0) for axis in self.axes)
+    def shape(self) -> tuple[Length, ...]:
+        return tuple(plain(axis.extent or 0) for axis in self.axes)
 
     def at(self, *indices: Size) -> View:
         return self._moved(0, (), indices)
 
-    def remap(self, depth: int, shape: Sequence[int], old: Callable[..., Sequence[Size]]) -> View:
+    def remap(
+        self, depth: int, shape: Sequence[Length], old: Callable[..., Sequence[Size]]
+    ) -> View:
         """Replace some dimensions, `depth` in, by new ones; `old` maps new indices to old."""
         axes = _axes(shape)
         return self._moved(depth, axes, old(*map(size, axes)))
@@ -54,7 +56,7 @@ class View:
             guards=tuple(guard for guard in guards if not decide(guard)),
         )
 
-    def before(self, layout: Layout, source: Sequence[int]) -> View:
+    def before(self, layout: Layout, source: Sequence[Length]) -> View:
         """Where to write an array of shape `source`, so that the layout of it ends up here."""
         depth, op = layout.depth, layout.op
         n, m = source[depth], (*source, 0)[depth + 1]
@@ -72,5 +74,5 @@ class View:
         return replace(longer, guards=(*longer.guards, kept))
 
 
-def _axes(shape: Sequence[int]) -> tuple[Symbol, ...]:
+def _axes(shape: Sequence[Length]) -> tuple[Symbol, ...]:
     return tuple(Symbol("axis", extent=size(length)) for length in shape)

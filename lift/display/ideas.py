@@ -49,7 +49,7 @@ _LEVEL_PURPOSES = {
 """For the rules that have no purpose of their own, so that a new rule needs no entry."""
 
 _MEANS = {"collapse", "interchange", "partial-fold", "peel", "share-accumulator", "split"}
-_MEANS |= {"collapse-folds", "interchange-folds", "expand-rows", "zip-map-fission"}
+_MEANS |= {"collapse-folds", "interchange-folds", "expand-rows", "zip-map-fission", "split-ends"}
 """These only make way for the next rule."""
 
 _KINDRED = (

@@ -85,7 +85,7 @@ def _tables(module: Module, inputs: Sequence[Part], results: Sequence[Part]) -> 
         [max(0 if each in idle else each.bytes, LEAST_BYTES) for each in numbers],
         {field: list(map(place, each)) for field, each in buffers.items()},
         {field: place(cell) for field, cell in cells.items() if cell},
-        [(PurePath(str(span or "the program")).name, length) for length, span in module.checks],
+        [(PurePath(str(span or "the program")).name, int(n)) for n, span in module.checks],
         [
             Kernel(
                 kernel.name,

@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Literal
 
 from lift.ir.memo import cached_property
@@ -184,14 +184,22 @@ class Size:
         return self.constant
 
     def __add__(self, other: Size | int) -> Size:
-        return _sum(self.terms + size(other).terms)
+        other = size(other)
+        if not (self.terms and other.terms):
+            return self if self.terms else other
+        return _sum(self.terms + other.terms)
 
     def __mul__(self, other: Size | int) -> Size:
+        if factor := size(other).constant:
+            return self if factor == 1 else Size(tuple([(m, k * factor) for m, k in self.terms]))
         return _sum(
             (tuple(sorted(a + b, key=lambda atom: atom.order)), j * k)
             for a, j in self.terms
             for b, k in size(other).terms
         )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __neg__(self) -> Size:
         return Size(tuple((monomial, -factor) for monomial, factor in self.terms))
@@ -213,8 +221,14 @@ def size(value: Size | Atom | int) -> Size:
     if isinstance(value, Size):
         return value
     if isinstance(value, int):
-        return Size((((), value),) if value else ())
+        return _constant(value)
     return Size((((value,), 1),))
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _constant(value: int) -> Size:
+    """Shared, with all that has been computed of it."""
+    return Size((((), value),) if value else ())
 
 
 def minimum(a: Size, b: Size) -> Size:
@@ -259,7 +273,10 @@ def _sum(terms: Iterable[tuple[Monomial, int]]) -> Size:
     totals: dict[Monomial, int] = {}
     for monomial, factor in terms:
         totals[monomial] = totals.get(monomial, 0) + factor
-    return Size(tuple(sorted((t for t in totals.items() if t[1]), key=lambda t: _order(t[0]))))
+    kept = [term for term in totals.items() if term[1]]
+    if len(kept) > 1:
+        kept.sort(key=lambda term: _order(term[0]))
+    return Size(tuple(kept))
 
 
 def _unordered(operator: Operator, a: Size, b: Size) -> Size:

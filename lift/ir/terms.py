@@ -100,8 +100,8 @@ class Var(Term, Symbol):
 class Computed(Symbol):
     """A size that is not index arithmetic, such as `Int(Float32(H) * scale)`."""
 
-    def __init__(self, term: Term) -> None:
-        super().__init__(str(term), UNBOUNDED)
+    def __init__(self, term: Term, interval: Interval = UNBOUNDED) -> None:
+        super().__init__(str(term), interval)
         self.term = term
 
 
@@ -221,6 +221,8 @@ class Function:
     """The inputs whose types are inferred, and are left out when the program is printed."""
     written: frozenset[str] = frozenset()
     """The names of the def's outermost `let`s, unlike those that inlining other defs adds."""
+    varying: tuple[tuple[Symbol, int], ...] = ()
+    """If it is compiled for many shapes: the sizes that stay open, each with a typical value."""
 
     def __str__(self) -> str:
         from lift.ir.printer import show_function

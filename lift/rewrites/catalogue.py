@@ -14,6 +14,7 @@ from lift.rewrites.rules import (  # noqa: F401 - they register
     collectives,
     constants,
     copies,
+    ends,
     fission,
     folds,
     fusion,

@@ -29,8 +29,9 @@ from lift.ir.primitives import (
 from lift.ir.prover import decide, in_range
 from lift.ir.scalars import CASTS, COMPARISONS, MUL, POW, both, index_arithmetic, settled_test
 from lift.ir.sizes import Size, Symbol, size
-from lift.ir.terms import Binding, Call, Idx, Lam, Let, Lit, Term, Var, size_of, unlet
+from lift.ir.terms import Binding, Call, Idx, Lam, Let, Lit, Term, Var, size_of, unlet, walk
 from lift.ir.types import BOOL, Array, Scalar, Tuple, Type, has_array
+from lift.ir.varying import is_varying
 from lift.rewrites.bindings import close, is_read, is_view, relabel
 
 Thunk = Callable[[], Term]
@@ -73,14 +74,19 @@ class _Converter:
         body = build()
         return close(self._blocks.pop(), body, keep=not self._blocks)
 
-    def function(self, params: Sequence[Var], runs: bool, build: Thunk) -> Lam:
-        """If the body surely `runs`, what doesn't depend on the parameters is computed before."""
+    def function(self, params: Sequence[Var], count: Size | None, build: Thunk) -> Lam:
+        """If the body surely runs, what doesn't depend on the parameters is computed before.
+
+        So it is in a loop whose length varies from call to call, unless it could fail or not end.
+        """
+        runs = count is not None and count.interval[0] > 0
+        varies = count is not None and is_varying(count)
         self._blocks.append([])
         body = build()
         varying: set[Symbol] = set(params)
         inside = []
         for var, value in self._blocks.pop():
-            if runs and varying.isdisjoint(value.free):
+            if varying.isdisjoint(value.free) and (runs or (varies and _is_safe(value))):
                 self._blocks[-1].append((var, value))
             else:
                 varying.add(var)
@@ -155,7 +161,7 @@ class _Converter:
 
     def _generate(self, length: Size, body: Callable[[Size], Term], name: str = "i") -> Term:
         i = index_variable(name, length)
-        function = self.function([i], length.interval[0] > 0, lambda: body(size(i)))
+        function = self.function([i], length, lambda: body(size(i)))
         if is_call(read := function.body, INDEX) and is_read(read.args[0]):
             whole = size_of(read.args[1]) == size(i) and i not in read.args[0].free
             if whole and p.length_of(read.args[0]) == length:
@@ -201,9 +207,9 @@ class _Converter:
         params = [
             v.renamed(extent=v.extent and v.extent.substitute(self._sizes)) for v in arg.params
         ]
-        extent = params[-1].extent
-        runs = extent is not None and extent.interval[0] > 0
-        return self.function(params, runs, lambda: self._call(arg, *[v.use for v in params]))
+        return self.function(
+            params, params[-1].extent, lambda: self._call(arg, *[v.use for v in params])
+        )
 
     def _simplified(self, term: Call) -> Term:
         op, args = term.op, term.args
@@ -264,7 +270,7 @@ class _Converter:
         def step() -> Term:
             return self._call(function, acc, self._element(array, size(k)))
 
-        return p.FOLD(Idx(length), init, self.function([acc, k], length.interval[0] > 0, step))
+        return p.FOLD(Idx(length), init, self.function([acc, k], length, step))
 
     def _zip(self, term: Call) -> Term:
         arrays = [self._source(arg) for arg in term.args]
@@ -321,6 +327,10 @@ class _Converter:
 
     def _index(self, term: Call) -> Term:
         return self._element(self.term(term.args[0]), size_of(self.term(term.args[1])))
+
+
+def _is_safe(value: Term) -> bool:
+    return not any(is_call(node, IN_RANGE, p.WHILE, p.ITERATE) for node in walk(value))
 
 
 def _less(a: Size, b: Size) -> Term:

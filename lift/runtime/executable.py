@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ from lift.codegen.module import ALIGNMENT, Module
 from lift.ir.errors import DeviceError, InputError
 from lift.ir.machine import Machine
 from lift.ir.types import Leaf, Type, byte_size
+from lift.runtime.common import Common
 from lift.runtime.host import host_machine
 
 Values = NDArray[Any]
@@ -31,6 +32,7 @@ class Interface:
     so they may be used where they lie. A call gives the others."""
     runs_once: bool = False
     """Whether it prepares bound inputs, each of which is released as soon as it has been read."""
+    common: Common = field(default_factory=Common)
 
 
 class Executable(Protocol):

@@ -29,7 +29,8 @@ def load(interface: Interface, device: Device, source: str, gpu: Gpu | None) -> 
         raise DeviceError(f"{device.name} has no Float64", hint="Use the target c.")
     if gpu:
         check_module(interface.module, gpu, device)
-    program = device.build(source) if interface.module.kernels else None
+    has_kernels = bool(interface.module.kernels)
+    program = interface.common.built(lambda: device.build(source)) if has_kernels else None
     if program and gpu:
         check_kernels(program, interface.module, gpu, device)
     if device.shares_memory:

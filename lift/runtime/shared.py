@@ -6,7 +6,6 @@ since that is quicker than telling a driver about new memory.
 
 from __future__ import annotations
 
-import threading
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,7 +28,7 @@ class SharedExecutable(Stepper):
     def __init__(self, interface: Interface) -> None:
         inputs, outputs, constants = interface.inputs, interface.outputs, interface.constants
         self.module = module = interface.module
-        self._lock = threading.Lock()
+        self._lock = interface.common.lock
         buffers = (*module.inputs, *module.outputs)
         allocations = [module.places[buffer].allocation for buffer in buffers]
         self.passed = [
@@ -44,9 +43,12 @@ class SharedExecutable(Stepper):
             if array is not None and _can_stay(array) and not allocations[k].is_pool
         }
         # Memory that is never touched, as that of a constant which no kernel reads, costs nothing.
+        own = {*allocations, *(module.places[b].allocation for b in (module.fault,) if b)}
         self.resident = {
             allocation: aligned_empty(max(allocation.bytes, 8))
-            for allocation in module.allocations
+            if allocation in own
+            else interface.common.block(k, max(allocation.bytes, 8), aligned_empty)
+            for k, allocation in enumerate(module.allocations)
             if allocation not in adopted and allocation not in self.passed
         } | adopted
         """The memory of the others."""

@@ -24,7 +24,7 @@ from lift.ir.primitives import (
     literal_value,
 )
 from lift.ir.scalars import CASTS, INDEX_OPERATORS, NEG, label
-from lift.ir.sizes import OPERATORS, Size, Symbol, size
+from lift.ir.sizes import OPERATORS, UNBOUNDED, Size, Symbol, size
 from lift.ir.terms import (
     Binding,
     Call,
@@ -60,6 +60,8 @@ class Builder(Inference):
         self.inputs: set[Symbol] = set()
         self.fixed: set[Symbol] = set()
         """The scalar inputs that reach a size."""
+        self.computed_range = UNBOUNDED
+        """Of the sizes that aren't index arithmetic."""
         self._blocks: list[list[Binding]] = [[]]
         self._implicit: set[Var] = set()
         self._definitions: dict[Symbol, Term] = {}
@@ -216,7 +218,7 @@ class Builder(Inference):
         self.fixed |= whole.free & self.inputs
         closed = Settler(self, {var for var, _ in used}).settle(whole)
         if closed.free:
-            return size(Computed(closed))
+            return size(Computed(closed, self.computed_range))
         return size(int(interpret(Function("size", (), closed), [])))
 
     # Calls

@@ -81,11 +81,20 @@ def specialise(
     types: Mapping[str, Type],
     scalars: Mapping[str, Any],
     elaborator: Elaborator | None = None,
+    varying: Mapping[str, Var] | None = None,
 ) -> Function:
-    """The function for inputs of these types, and these values of its fixed scalar inputs."""
-    elaborator = elaborator or Elaborator()
-    params = [Var(name, types[name]) for name in input_names(definition)]
-    args: list[Value] = [_argument(param, scalars) for param in params]
+    """The function for inputs of these types, and these values of its fixed scalar inputs.
+
+    The types may have sizes that vary, and so may the scalar inputs in `varying`.
+    """
+    elaborator, varying = elaborator or Elaborator(), varying or {}
+    elaborator.inputs.update(varying.values())
+    elaborator.computed_range = (-LARGEST, LARGEST)
+    params = [varying.get(name) or Var(name, types[name]) for name in input_names(definition)]
+    args: list[Value] = [
+        Idx(size(p)) if p.name in varying and p.type == INT else _argument(p, scalars)
+        for p in params
+    ]
     try:
         body = elaborator.block(
             lambda: elaborator.invoke(definition, args, definition.tree.name.span)

@@ -26,6 +26,7 @@ from lift.ir.primitives import (
     named_definition,
 )
 from lift.ir.scalars import INDEX_OPERATORS, MUL, NEG, index_arithmetic
+from lift.ir.sizes import Size
 from lift.ir.terms import Binding, Call, Idx, Lam, Let, Lit, Term, Var, idx, live_let, size_of
 from lift.ir.types import FLOAT8_MAX, INT, Scalar
 from lift.syntax.inference import Inference
@@ -106,7 +107,7 @@ class Settler:
 
     def _as_int(self, term: Idx, span: Span | None) -> Term:
         most = term.size.interval[1]
-        if INT.limits[1] < most < math.inf:
+        if INT.limits[1] < most < math.inf and not _is_open(term.size):
             name = span.text if span else "a size"
             raise ProgramError(f"{name} reaches {most}, which is too large for an Int", span)
         return term
@@ -168,6 +169,11 @@ def _apart(value: Term, names: Any, bindings: list[Binding]) -> Term:
     var = Var(joined(names), value.type, fields=names if isinstance(names, tuple) else ())
     bindings.append((var, value))
     return var
+
+
+def _is_open(value: Size) -> bool:
+    """Whether its range waits for the inputs."""
+    return any(symbol.extent is None or _is_open(symbol.extent) for symbol in value.symbols)
 
 
 def _is_product_of_sizes(term: Term) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from functools import partial
 
 from lift.codegen.dialects import C
 from lift.codegen.launcher import print_single_launches
@@ -31,5 +32,6 @@ class CTarget(KernelTarget):
         if interface.runs_once:
             library = stepped()
             return NativeExecutable(interface, library, lambda: library)
-        library = self.toolchain.build(kernels.source, exact=kernels.exact)
+        build = partial(self.toolchain.build, kernels.source, exact=kernels.exact)
+        library = interface.common.built(build)
         return NativeExecutable(interface, library, stepped)

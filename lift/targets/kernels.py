@@ -8,23 +8,29 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from lift.codegen.dialects import Dialect
 from lift.codegen.module import Module, build_module
 from lift.codegen.printer import print_module
+from lift.codegen.sizing import sized
 from lift.inputs import Value
 from lift.ir.activity import doing
 from lift.ir.machine import Gpu, Machine
 from lift.ir.primitives import TUPLE
 from lift.ir.sizes import Symbol
 from lift.ir.terms import Function, Var, let, unlet
-from lift.ir.types import Leaf, flatten, leaves
+from lift.ir.types import INT64, Leaf, flatten
+from lift.ir.varying import Length, OpenLeaf, open_leaves
 from lift.rewrites.default import default
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.strategy import Strategy
+from lift.runtime.common import Common
 from lift.runtime.executable import Executable, Interface, Values, check_capacity
 from lift.runtime.host import processor_identity
 from lift.store import digest
 from lift.targets.target import Built, Target
+from lift.targets.varying import BuiltForAllSizes
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,8 @@ class Kernels:
     module: Module
     source: str
     exact: bool
-    inputs: Sequence[Leaf]
-    outputs: Sequence[Leaf]
+    inputs: Sequence[OpenLeaf]
+    outputs: Sequence[OpenLeaf]
     variant: str | None = None
     """From the cache, where the module can't be printed: what `KernelTarget.variant` gave."""
 
@@ -100,11 +106,14 @@ class KernelTarget(Target[KernelCode]):
             module = build_module(function, self.machine, prefix)
             doing(f"printing {len(module.distinct_kernels)} kernels")
             source = print_module(module, self.dialect, self.machine.cores, derivation.exact)
-            inputs = [leaf for param in function.params for leaf in leaves(param.type)]
-            return Kernels(module, source, derivation.exact, inputs, leaves(function.body.type))
+            inputs = [leaf for param in function.params for leaf in open_leaves(param.type)]
+            outputs = open_leaves(function.body.type)
+            return Kernels(module, source, derivation.exact, inputs, outputs)
 
         setup, main = _separate_setup(derivation.function, derivation.constants)
-        params = [(param.name, len(leaves(param.type))) for param in derivation.function.params]
+        params = [
+            (param.name, len(open_leaves(param.type))) for param in derivation.function.params
+        ]
         once = kernels(setup, "setup") if setup else None
         return KernelCode(kernels(main, "stage"), once, params)
 
@@ -126,9 +135,25 @@ class KernelTarget(Target[KernelCode]):
             slots += self._executable(code.setup, {}, runs_once=True).run(given)
         constants = {k: array for k, array in enumerate(slots) if array is not None}
         module = code.main.module
+        if module.sizes:
+            return self._for_all_sizes(code.main, constants)
         stats = Stats(len(module.kernels), module.temporary_bytes)
         executable = self._executable(code.main, constants)
         return _Built(executable.run, executable.run_on_device, stats)
+
+    def _for_all_sizes(self, kernels: Kernels, constants: Mapping[int, Values]) -> Built:
+        entries, common = kernels.module.sizes, Common()
+
+        def set_up(value: Callable[[Length], int]) -> tuple[Executable, int]:
+            table = np.array(list(map(value, entries)), np.int64)
+            inputs = [*_fixed(kernels.inputs, value), (table.shape, INT64)]
+            module, outputs = sized(kernels.module, value), _fixed(kernels.outputs, value)
+            one = replace(kernels, module=module, inputs=inputs, outputs=outputs)
+            given = {**constants, len(inputs) - 1: table}
+            return self._executable(one, given, common=common), module.temporary_bytes
+
+        names = [each.atom.name for each in entries if isinstance(each.atom, Symbol)]
+        return BuiltForAllSizes(names, len(kernels.module.kernels), set_up)
 
     def within(self, limits: Gpu) -> Self | None:
         gpu = self.machine.gpu
@@ -148,7 +173,11 @@ class KernelTarget(Target[KernelCode]):
         return target
 
     def _executable(
-        self, kernels: Kernels, constants: Mapping[int, Values], runs_once: bool = False
+        self,
+        kernels: Kernels,
+        constants: Mapping[int, Values],
+        runs_once: bool = False,
+        common: Common | None = None,
     ) -> Executable:
         module = kernels.module
         check_capacity(module, self.machine)
@@ -156,11 +185,16 @@ class KernelTarget(Target[KernelCode]):
         read = {buffer for kernel in module.kernels for buffer in kernel.buffers}
         needed = {k: x if module.inputs[k] in read else None for k, x in constants.items()}
         doing(f"building {len(module.distinct_kernels)} kernels")
-        interface = Interface(module, kernels.inputs, kernels.outputs, needed, runs_once)
+        inputs, outputs = _fixed(kernels.inputs, int), _fixed(kernels.outputs, int)
+        interface = Interface(module, inputs, outputs, needed, runs_once, common or Common())
         return self.load(kernels, interface)
 
     @abstractmethod
     def load(self, kernels: Kernels, interface: Interface) -> Executable: ...
+
+
+def _fixed(leaves: Sequence[OpenLeaf], value: Callable[[Length], int]) -> list[Leaf]:
+    return [(tuple(map(value, shape)), t) for shape, t in leaves]
 
 
 def _separate_setup(function: Function, bound: frozenset[str]) -> tuple[Function | None, Function]:
@@ -172,7 +206,7 @@ def _separate_setup(function: Function, bound: frozenset[str]) -> tuple[Function
     for var, value in bindings:
         is_known = bool(constants) and value.free <= known and var.extent is None
         # A narrow float would be rounded on its way from one to the other.
-        if is_known and all(scalar == scalar.computed for _, scalar in leaves(var.type)):
+        if is_known and all(scalar == scalar.computed for _, scalar in open_leaves(var.type)):
             known.add(var)
             early.append((var, value))
         else:

@@ -120,6 +120,10 @@ CASES: list[Case] = [
      "Fold(3, 1, (acc, o) => Fold(Min(12 - 5 * o, 5), acc, (a, k) => xs[5 * o + k] - a))"),
     ("peel", {"first": 2}, LOOP,
      "Concat(Generate(2, i => xs[i] + i), Generate(10, i_rest => xs[i_rest + 2] + (i_rest + 2)))"),
+    ("split-ends", {"by": 4, "after": 1}, "Generate(9, i => xs[Min(i + 1, 8)])",
+     "Concat(Generate(2, i_tile => Generate(4, i => xs[4 * i_tile + i + 1])) >> Join, "
+     "Generate(1, i_last_tile => Generate(4, i_last => "
+     "xs[Min(i_last + 6 - 4 * i_last_tile, 8)])) >> Reverse >> Join >> Reverse >> Take(1) >> Reverse)"),
     ("collapse", {}, "Generate(3, i => Generate(4, j => A[i][j]))",
      "Generate(12, j => A[j / 4][j % 4]) >> Split(4)"),
     ("interchange", {}, "Generate(3, i => Generate(4, j => A[i][j]))",
@@ -319,6 +323,7 @@ REFUSALS: list[Case] = [
     ("split", {"by": 2, "outer": "a b"}, LOOP, "outer must be a name"),
     ("split", {"by": 2, "outer": "let"}, LOOP, "outer must be a name"),
     ("peel", {"first": 13}, LOOP, "not known to have 13 iterations"),
+    ("split-ends", {"by": 4, "before": -1}, LOOP, "before must be an integer that isn't negative"),
     ("collapse", {}, "Generate(3, i => Generate(0, j => i))", "isn't empty"),
     ("interchange", {"order": "j,k"}, PRODUCT, "must rearrange the outer loops of i, j"),
     ("partial-fold", {"by": 4}, "Fold(12, 0, (a, k) => 2 * a + xs[k])", "its step is not Add"),

@@ -43,11 +43,16 @@ def default(without: Iterable[str] = ()) -> Strategy:
         >> schedule_stages(omitted)
         >> inline_maths
     )
+    for_all_sizes = (
+        apply("index-form") >> arrange_stages() >> schedule_stages(omitted) >> inline_maths
+    )
 
     def run(derivation: Derivation) -> Derivation:
         if derivation.machine is None:
             hint = "Leave the strategy out, and the target uses its own."
             raise LiftError("the strategy `default` is for CPUs", hint=hint)
-        return derivation if is_lowered(derivation.function.body) else whole(derivation)
+        if is_lowered(derivation.function.body):
+            return derivation
+        return (for_all_sizes if derivation.function.varying else whole)(derivation)
 
     return Strategy(run)

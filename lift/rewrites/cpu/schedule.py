@@ -21,6 +21,7 @@ from lift.rewrites.cpu.ranges import collapse, order_folds
 from lift.rewrites.cpu.tables import tile_table
 from lift.rewrites.cpu.tiles import Costs
 from lift.rewrites.cpu.tiling import tile_folds
+from lift.rewrites.cpu.varying import schedule_varying, varies
 from lift.rewrites.decisions import around
 from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.scheduling.cursor import Cursor, label
@@ -52,6 +53,9 @@ def schedule_stages(omitted: frozenset[str]) -> Strategy:
 
 
 def _schedule_stage(cursor: Cursor) -> None:
+    if cursor.derivation.function.varying and varies(cursor):
+        schedule_varying(cursor)
+        return
     cursor.work = arithmetic(cursor.term)
     cursor.settled.update(_fed_directly(cursor.term))
     while found := cursor.next_loop():

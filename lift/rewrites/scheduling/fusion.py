@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from lift.ir.nests import Nest, loop_of
@@ -13,6 +14,7 @@ from lift.ir.primitives import ARRAY, IF, is_call
 from lift.ir.sizes import Symbol
 from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, unlet, walk
 from lift.ir.types import byte_size, has_array
+from lift.ir.varying import typical
 from lift.rewrites.bindings import is_view
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation, Site
@@ -59,14 +61,17 @@ def _arrange(derivation: Derivation, recomputes: bool) -> Derivation:
     apart: set[str] = set()
     """The stages that fission has made, which fusion mustn't undo."""
     for _ in range(_ROUNDS):
-        if arrays := _to_fuse(derivation, apart, recomputes):
+        usual = derivation
+        if derivation.function.varying:
+            usual = replace(derivation, function=typical(derivation.function))
+        if arrays := _to_fuse(usual, apart, recomputes):
             reason = "each is read about once, or is cheaper to compute than to store"
             stages = set(derivation.stages()).intersection(arrays)
             note = "computed where it is read, which costs less than storing it"
             derivation = derivation.noting((name, note) for name in arrays if name in stages)
             derivation = derivation.apply("fuse", Site(), {"arrays": arrays}, reason)
             continue
-        bindings, result = unlet(derivation.function.body)
+        bindings, result = unlet(usual.function.body)
         if folds := [(var.name, name) for var, value in bindings for name in _to_turn(value)]:
             for stage, loop in folds:
                 reason = "each element's fold can then be tiled, and run in parallel"
@@ -206,6 +211,9 @@ def _is_quicker_than_a_read(nest: Nest, uses: list[Read], trips: float, recomput
     on_data = [c for c in calls if c.op.meaning and not all(isinstance(a, Idx) for a in c.args)]
     elements = trips * math.prod(loop.extent for loop in nest.loops)
     is_light = (recomputes or sum(map(arithmetic, on_data)) <= 1) and not has_loop(nest.body)
+    # Elements that it gathers from far apart are worth gathering only once.
+    digits = (op for read in reads(nest.body) for op in read.offset.operations())
+    is_light &= recomputes or not any(op.operator == "/" for op in digits)
     most = _RECOMPUTED_READS if recomputes else _STENCIL_READS
     is_stencil = sum(use.trips for use in uses) <= most * elements
     return is_light and is_stencil and not has_array(nest.body.type) and len(uses) <= _STENCIL_READS

@@ -1,0 +1,188 @@
+"""The sizes of a call by name: leaving some of them open, and finding their later values."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lift.ir.interpreter import interpret
+from lift.ir.memo import cached_property
+from lift.ir.prover import RELATIONS, Comparison, Condition
+from lift.ir.sizes import Size, Symbol, size
+from lift.ir.terms import Computed, Function, Idx, Lam, Var, walk
+from lift.ir.types import INT, Array, Scalar, Tuple, Type, map_type
+from lift.ir.varying import LARGEST, value_of, with_sizes
+from lift.syntax.entry import specialise
+from lift.syntax.inference import Dimension
+from lift.syntax.modules import Definition
+
+_TYPICAL_ELEMENTS = 1 << 20
+"""Strategies plan for inputs of this size, whatever the first call has. So the code doesn't depend
+on the order of the calls, and one entry in the cache serves all."""
+
+
+def named_types(declared: Mapping[str, Type | None], given: Mapping[str, Type]) -> dict[str, Type]:
+    """Each input's type over size names. An untyped one's are like `Length(xs[0])`."""
+
+    def named(type: Type, origin: str) -> Type:
+        if isinstance(type, Array):
+            return Array(size(Symbol(f"Length({origin})")), named(type.element, f"{origin}[0]"))
+        if isinstance(type, Tuple):
+            return Tuple(tuple(named(t, f"Field({k}, {origin})") for k, t in enumerate(type.items)))
+        return type
+
+    return {name: type or named(given[name], name) for name, type in declared.items()}
+
+
+def lengths(named: Type, actual: Type) -> Iterator[tuple[Size, int]]:
+    """The lengths in two types of one form, side by side."""
+    if isinstance(named, Array) and isinstance(actual, Array):
+        yield named.length, int(actual.length)
+        yield from lengths(named.element, actual.element)
+    elif isinstance(named, Tuple) and isinstance(actual, Tuple):
+        for items in zip(named.items, actual.items, strict=True):
+            yield from lengths(*items)
+
+
+def solved(
+    named: Mapping[str, Type], actual: Mapping[str, Type], scalars: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """The values of the size names, with the scalars; None unless they give the actual types."""
+    values = dict(scalars)
+    pending = [pair for name, type in named.items() for pair in lengths(type, actual[name])]
+    while pending:
+        waiting = []
+        for length, count in pending:
+            unknown = [symbol for symbol in length.symbols if symbol.name not in values]
+            factor = length.stride(unknown[0]) if len(unknown) == 1 else None
+            if factor is not None and (step := value_of(factor, values)):
+                rest = value_of(length, values | {unknown[0].name: 0})
+                values[unknown[0].name] = (count - rest) // step
+            elif unknown:
+                waiting.append((length, count))
+                continue
+            if value_of(length, values) != count:
+                return None
+        if len(waiting) == len(pending):
+            return None
+        pending = waiting
+    return values
+
+
+def open_function(
+    definition: Definition,
+    named: Mapping[str, Type],
+    values: Mapping[str, Any],
+    varying: Collection[str],
+    untyped: Collection[str],
+) -> Function:
+    """The function in which these sizes and scalar inputs vary, and the others have `values`."""
+    inputs = {
+        name: Var(name, type, interval=(0, LARGEST))
+        for name, type in named.items()
+        if name in varying and isinstance(type, Scalar)
+    }
+    symbols: dict[str, Symbol] = {name: var for name, var in inputs.items() if var.type == INT}
+
+    def replacement(old: Symbol) -> Size:
+        if old.name not in varying:
+            return size(values[old.name])
+        new = (Dimension if isinstance(old, Dimension) else Symbol)(old.name, (0, LARGEST))
+        return size(symbols.setdefault(old.name, new))
+
+    def opened(length: Size) -> Size:
+        olds = sorted(length.symbols, key=lambda symbol: symbol.order)
+        return length.substitute({old: replacement(old) for old in olds})
+
+    types = {name: map_type(type, opened) for name, type in named.items()}
+    fixed = {name: values[name] for name in named if name in values and name not in varying}
+    function = specialise(definition, types, fixed, varying=inputs)
+    rank = max(1, *(len(_symbols_in(type)) for type in (*types.values(), function.body.type)))
+    usual = round(_TYPICAL_ELEMENTS ** (1 / rank))
+    return replace(
+        function,
+        untyped=frozenset(param for param in function.params if param.name in untyped),
+        varying=tuple((symbol, usual) for symbol in (*symbols.values(), *_computed(function))),
+    )
+
+
+class OpenSizes:
+    """What a function whose sizes vary asks of each call."""
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._types = {param.name: param.type for param in function.params}
+
+    def values(
+        self, types: Mapping[str, Type], scalars: Mapping[str, Any]
+    ) -> dict[str, int] | None:
+        """None where its code can't serve: a requirement fails, or a size is too large."""
+        values = solved({name: self._types[name] for name in types}, types, scalars)
+        if values is None:
+            return None
+        known: dict[Symbol, int] = {}
+        for symbol, _ in self._function.varying:
+            if isinstance(symbol, Computed):
+                values[symbol.name] = _compute(symbol, known, scalars)
+            known[symbol] = values[symbol.name]
+            if not symbol.interval[0] <= known[symbol] <= symbol.interval[1]:
+                return None
+        is_met = all(_holds(each.condition, values) for each in self._function.requirements)
+        fits = is_met and all(value_of(n, values) <= INT.limits[1] for n in self._large_lengths)
+        return values if fits else None
+
+    @cached_property
+    def _large_lengths(self) -> set[Size]:
+        """Those that might not fit an `Int`, which only specialising finds out for certain."""
+        types = (node.type for node in walk(self._function.body))
+        found = {type.length for type in types if isinstance(type, Array)}
+        return {length for length in found if length.interval[1] > INT.limits[1]}
+
+
+def _holds(condition: Condition, values: Mapping[str, int]) -> bool:
+    if isinstance(condition, Comparison):
+        sides = value_of(condition.left, values), value_of(condition.right, values)
+        return bool(RELATIONS[condition.relation](*sides))
+    join = all if condition.connective == "&&" else any
+    return join(_holds(part, values) for part in condition.parts)
+
+
+def _compute(symbol: Computed, known: Mapping[Symbol, int], scalars: Mapping[str, Any]) -> int:
+    params = tuple(s for s in symbol.term.free if isinstance(s, Var) and s not in known)
+    closed = with_sizes(Lam(params, symbol.term), known)
+    assert isinstance(closed, Lam)
+    args = [np.asarray(scalars[p.name], p.type.dtype) for p in params if isinstance(p.type, Scalar)]
+    return int(interpret(Function("size", closed.params, closed.body), args))
+
+
+def _computed(function: Function) -> list[Computed]:
+    """In the order that they were made, so each comes after those that it uses."""
+    pending = set(function.body.free).union(*(_sides(r.condition) for r in function.requirements))
+    for node in walk(function.body):
+        pending |= node.free if isinstance(node, Idx) else _symbols_in(node.type)
+    found: set[Computed] = set()
+    while pending:
+        if isinstance(symbol := pending.pop(), Computed) and symbol not in found:
+            found.add(symbol)
+            pending |= symbol.term.free
+    return sorted(found, key=lambda symbol: symbol.order)
+
+
+def _sides(condition: Condition) -> frozenset[Symbol]:
+    if isinstance(condition, Comparison):
+        return condition.left.symbols | condition.right.symbols
+    return frozenset().union(*map(_sides, condition.parts))
+
+
+def _symbols_in(type: Type) -> frozenset[Symbol]:
+    if isinstance(type, Array):
+        return type.length.symbols | _symbols_in(type.element)
+    items: Sequence[Type] = type.items if isinstance(type, Tuple) else ()
+    return frozenset().union(*map(_symbols_in, items))
+
+
+def names_in(type: Type) -> set[str]:
+    return {symbol.name for symbol in _symbols_in(type)}

@@ -1,0 +1,125 @@
+"""Sizes that vary from call to call: they stay symbols all the way into the kernels."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from lift.ir.sizes import Atom, Size, Symbol, recombine, size
+from lift.ir.terms import Call, Function, Idx, Lam, Let, Term, Var
+from lift.ir.types import Scalar, Tuple, Type, map_type, shape_of
+
+LARGEST = 2**28
+"""The most that a varying size may be. With a bound, `Min(2 * x + 1, W - 1)` is known not to wrap,
+and so is index arithmetic, as it is for a fixed `W`."""
+
+Length = int | Size
+"""A number wherever it is one."""
+OpenLeaf = tuple[tuple[Length, ...], Scalar]
+
+_OPERATIONS: dict[str, Callable[[int, int], int]] = {
+    "/": lambda a, b: operator.floordiv(a, b) if b else 0,
+    "%": lambda a, b: operator.mod(a, b) if b else 0,
+    "Min": min,
+    "Max": max,
+}
+
+
+def plain(length: Length) -> Length:
+    return length if isinstance(length, int) or length.constant is None else length.constant
+
+
+def open_leaves(type: Type) -> list[OpenLeaf]:
+    """`leaves`, for a type whose lengths may vary."""
+    shape, inner = shape_of(type)
+    lengths = tuple(map(plain, shape))
+    if isinstance(inner, Tuple):
+        return [(lengths + rest, t) for item in inner.items for rest, t in open_leaves(item)]
+    assert isinstance(inner, Scalar)
+    return [(lengths, inner)]
+
+
+def is_fixed(type: Type) -> bool:
+    return all(isinstance(n, int) for shape, _ in open_leaves(type) for n in shape)
+
+
+def is_varying(length: Size) -> bool:
+    """Unlike a size that is open only since there are no inputs yet, it has a bound."""
+    symbols = length.symbols
+    return bool(symbols) and all(s.extent is None and s.interval[1] == LARGEST for s in symbols)
+
+
+def product(lengths: Iterable[Length]) -> Length:
+    total: Length = 1
+    for length in lengths:
+        total = total * length
+    return plain(total)
+
+
+def value_of(length: Length, values: Mapping[str, int]) -> int:
+    """In a call where the varying sizes of these names have these values."""
+
+    def atom(each: Atom) -> int:
+        if isinstance(each, Symbol):
+            return values[each.name]
+        return _OPERATIONS[each.operator](value_of(each.left, values), value_of(each.right, values))
+
+    if isinstance(length, int):
+        return length
+    total = 0
+    for monomial, factor in length.terms:
+        part = factor
+        for each in monomial:
+            part *= atom(each)
+        total += part
+    return total
+
+
+def typical(function: Function) -> Function:
+    """The same function at the typical values of its varying sizes, with all its names.
+
+    A strategy can read its extents and strides, and then apply rules to the function itself.
+    """
+    if not function.varying:
+        return function
+    whole = with_sizes(Lam(function.params, function.body), dict(function.varying))
+    assert isinstance(whole, Lam)
+    return replace(function, params=whole.params, body=whole.body, requirements=(), varying=())
+
+
+def with_sizes(term: Term, values: Mapping[Symbol, int]) -> Term:
+    """Replace symbols by numbers, in the types too. Free indices and arrays are replaced as well,
+    by ones of the same names."""
+    sizes = {symbol: size(value) for symbol, value in values.items()}
+    copies: dict[Var, Var] = {}
+
+    def fixed(value: Size) -> Size:
+        for symbol in value.symbols:
+            if isinstance(symbol, Var) and symbol not in sizes:
+                variable(symbol)
+        return recombine(value.substitute(sizes))
+
+    def variable(var: Var) -> Var:
+        if var not in copies:
+            extent = var.extent and fixed(var.extent)
+            copies[var] = Var(var.name, map_type(var.type, fixed), extent, var.fields)
+            if extent is not None:
+                sizes[var] = size(copies[var])
+        return copies[var]
+
+    def visit(node: Term) -> Term:
+        match node:
+            case Var():
+                return variable(node)
+            case Idx():
+                return Idx(fixed(node.size))
+            case Lam(params, body):
+                return Lam(tuple(map(variable, params)), visit(body))
+            case Let(bindings, body):
+                return Let(tuple((variable(v), visit(value)) for v, value in bindings), visit(body))
+            case Call(op, args, type, span):
+                return Call(op, tuple(map(visit, args)), map_type(type, fixed), span)
+        return node
+
+    return visit(term)
