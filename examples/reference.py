@@ -137,6 +137,19 @@ def nearest(points, centres):
     return np.argmin([((points - centre) ** 2).sum(1) for centre in centres], axis=0)
 
 
+def nin(images, *weights):
+    for k, (filters, bias) in enumerate(zip(weights[::2], weights[1::2], strict=True)):
+        size = filters.shape[-1]
+        stride, padding = (4, 0) if k == 0 else (1, size // 2)
+        padded = np.pad(images, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+        windows = sliding_window_view(padded, (size, size), (2, 3))[:, :, ::stride, ::stride]
+        sums = np.einsum("ncyxij,ocij->noyx", windows, filters, optimize=True)
+        images = np.maximum(sums + bias[:, None, None], 0)
+        if k in (2, 5, 8):
+            images = sliding_window_view(images, (3, 3), (2, 3))[:, :, ::2, ::2].max((4, 5))
+    return images.mean((2, 3))
+
+
 def prefixsum(xs):
     return xs.cumsum()
 

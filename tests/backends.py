@@ -8,6 +8,8 @@ import lift
 from lift.ir.machine import Gpu, Machine
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+SMALL_EXAMPLES = sorted(path for path in EXAMPLES.glob("*.lift") if path.stem != "nin")
+"""A whole network is too much for the tests that try every example in many ways."""
 TARGETS = ("opencl", "c")
 STRATEGIES = (None, "none")
 

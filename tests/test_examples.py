@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from backends import AVX2, EXAMPLES, STRATEGIES, TARGETS, TINY, run, whole_numbers
+from backends import AVX2, EXAMPLES, SMALL_EXAMPLES, STRATEGIES, TARGETS, TINY, run, whole_numbers
 from example_inputs import inputs_of
 
 import lift
@@ -12,7 +12,7 @@ from lift.compare import difference
 from lift.runtime.devices import opencl_device
 from lift.targets import OpenCLTarget
 
-NAMES = sorted(path.stem for path in EXAMPLES.glob("*.lift"))
+NAMES = [path.stem for path in SMALL_EXAMPLES]
 
 
 def case(name, scale=1):

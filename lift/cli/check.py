@@ -7,12 +7,12 @@ from typing import Any
 from lift.cli import options
 from lift.cli.console import counted, print_json
 from lift.cli.data import instance_to_inspect
-from lift.cli.loading import as_name, load_rules
+from lift.cli.loading import as_name, is_model, load_rules, load_template
 from lift.cli.request import Request
 from lift.ir.prover import prove
 from lift.ir.terms import Requirement, idx
 from lift.rewrites.catalogue import Catalogue
-from lift.syntax.entry import NotAnEntryError, open_entry
+from lift.syntax.entry import Entry, NotAnEntryError, open_entry
 from lift.syntax.modules import Module, load_file
 from lift.template import Template
 
@@ -34,12 +34,15 @@ def check(
     Inputs, sizes and shapes, if any are given, are checked against them.
     """
     request = Request.parse(values, archives, sizes, shapes)
-    module = load_file(file)
+    module = None if is_model(file) else load_file(file)
     catalogue = load_rules(module, rules)
-    _check_typed_defs(module)
+    if module:
+        _check_typed_defs(module)
     _check_patterns(catalogue)
     report: dict[str, Any] = {}
-    if module.definitions or not module.rules or entry or request:
+    if module is None:
+        report = _describe(load_template(file, entry, rules), request)
+    elif module.definitions or not module.rules or entry or request:
         report = _describe(Template(module.entry(entry and as_name(entry)), catalogue), request)
     report["rules"] = list(catalogue.own)
     if json:
@@ -66,7 +69,11 @@ def _check_patterns(catalogue: Catalogue) -> None:
 
 def _describe(template: Template, request: Request) -> dict[str, Any]:
     instance = instance_to_inspect(template, request) if request else None
-    entry = template.entry(instance.arguments.types if instance else None)
+    if instance and template.aliases:
+        # A model may have no one text for all inputs.
+        entry = Entry(instance.function, tuple(instance.arguments.fixed))
+    else:
+        entry = template.entry(instance.arguments.types if instance else None)
     function = instance.function if instance else entry.function
     return {
         "entry": function.name,
@@ -78,8 +85,9 @@ def _describe(template: Template, request: Request) -> dict[str, Any]:
                 "fixed": name in entry.fixed,
             }
             for (name, declared), param in zip(
-                template.declared.items(), function.params, strict=True
+                template.declared.items(), function.params, strict=False
             )
+            if name not in template.weights
         ],
         "result": str(function.body.type),
         "requirements": [

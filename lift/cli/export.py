@@ -76,6 +76,7 @@ def export(
     arrange(list(template.declared), (), dict.fromkeys([*template.declared, *bound]))
     found = target_to_export(target, device, profile, native)
     instance = instance_to_run(template, request, seed, required=() if random else bound)
+    bound |= set(instance.weights)
 
     derivation = instance.derive(found, chosen, exact, bound - instance.arguments.fixed.keys())
     code = found.code_for(derivation)

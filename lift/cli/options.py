@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-File = Annotated[Path, Argument(metavar="FILE", help="A .lift program.")]
+File = Annotated[Path, Argument(metavar="FILE", help="A .lift program or an .onnx model.")]
 Values = Annotated[
     list[str] | None,
     Argument(metavar="NAME=VALUE", help="An input: a number, or a .npy, .csv, .txt, .png or .jpg."),

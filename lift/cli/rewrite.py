@@ -68,7 +68,7 @@ def rewrite(
     The rules are applied in turn, and the new program is printed as source.
     """
     template = load_template(file, entry, rules)
-    calls, values = _sort_words(words or [], template.declared)
+    calls, values = _sort_words(words or [], {*template.declared, *template.aliases})
     request = Request.parse(values, archives, sizes, shapes)
     if output is not None:
         if not calls:
@@ -102,7 +102,7 @@ def _sort_words(words: Sequence[str], inputs: Container[str]) -> tuple[list[Rule
     calls: list[RuleCall] = []
     values = []
     for word in words:
-        assignment = re.match(r"(\w+)=", as_name(word))
+        assignment = re.match(r"([\w/][\w/.:]*)=", as_name(word))
         if assignment is None:
             calls.append(RuleCall.parse(word))
         elif calls and assignment[1] not in inputs:

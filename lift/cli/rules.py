@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 
 from lift.cli import options
 from lift.cli.console import counted, print_json
-from lift.cli.loading import load_rules
+from lift.cli.loading import is_model, load_rules
 from lift.cli.progress import progress
 from lift.cli.rule_calls import signature
 from lift.ir.errors import InputError
@@ -40,7 +40,7 @@ def rules(
     json: options.Json = False,
 ) -> None:
     """List the rules by level, or verify them."""
-    catalogue = load_rules(load_file(file) if file else None, rule_files)
+    catalogue = load_rules(load_file(file) if file and not is_model(file) else None, rule_files)
     machine = None if target is None else find_target(target)
     if verify:
         if file and not catalogue.own:

@@ -207,6 +207,8 @@ def load_text(text: str, name: str = "<text>", folder: Path = Path()) -> Module:
 
 
 def read_source(path: Path, site: Span | None = None) -> str:
+    if path.suffix.lower() == ".onnx":
+        raise ProgramError(f"{path} is a model, not source text", site, "lift.from_onnx reads it.")
     try:
         with path.open(encoding="utf-8-sig") as file:
             return file.read(MAX_CHARACTERS + 1)

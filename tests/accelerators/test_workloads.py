@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import workloads as w
-from backends import EXAMPLES
+from backends import EXAMPLES, SMALL_EXAMPLES
 from example_inputs import inputs_of
 from workloads import BOUNDS, TARGETS, Workload, error, spread
 
@@ -149,7 +149,7 @@ def test_a_sum_longer_than_one_instruction_stays_on_a_chain():
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    sorted({*spread(sorted(path.stem for path in EXAMPLES.glob("*.lift")), 1), ("lstm", "tpu")}),
+    sorted({*spread([path.stem for path in SMALL_EXAMPLES], 1), ("lstm", "tpu")}),
 )
 def test_examples(name, target):
     if (name, target) == ("harris", "brainwave"):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from backends import SMALL_EXAMPLES
 from example_inputs import inputs_of
 from rewriting import derivation_of
 
@@ -94,7 +95,7 @@ def test_the_default_schedule_of_a_product_is_far_cheaper_and_not_beyond_the_pea
     assert scheduled.cycles > 512**3 / (2 * lanes * machine.cores)
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.lift")))
+@pytest.mark.parametrize("name", [path.stem for path in SMALL_EXAMPLES])
 def test_every_example_has_a_cost_as_written_and_as_scheduled(name):
     written = start(name, inputs_of(name, 1), CPU)
     before, after = (estimate(each.function, CPU) for each in (written, default()(written)))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
-from backends import EXAMPLES, run, whole_numbers
+from backends import EXAMPLES, SMALL_EXAMPLES, run, whole_numbers
 from example_inputs import inputs_of
 from gpu.stand_in import stand_in
 from numpy.testing import assert_array_equal
@@ -19,7 +19,7 @@ from lift.runtime.cuda.bindings import library
 from lift.runtime.cuda.devices import cuda_device
 from lift.targets import CudaTarget, find_target
 
-NAMES = sorted(path.stem for path in EXAMPLES.glob("*.lift"))
+NAMES = [path.stem for path in SMALL_EXAMPLES]
 XS = whole_numbers(5000)
 DOUBLE = "def f(xs) = xs >> Map(Mul(2))"
 TURN = """GenerateGroup(1, g =>

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from backends import EXAMPLES
+from backends import EXAMPLES, SMALL_EXAMPLES
 from example_inputs import inputs_of
 
 import lift
@@ -13,7 +13,7 @@ from lift.targets import CudaTarget
 
 pytestmark = pytest.mark.usefixtures("nvrtc")
 
-NAMES = sorted(path.stem for path in EXAMPLES.glob("*.lift"))
+NAMES = [path.stem for path in SMALL_EXAMPLES]
 AXPY = 'extern "C" __global__ void axpy(float *x) { x[0] = x[1] * x[2] + x[3]; }'
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import test_hard_cases
-from backends import EXAMPLES, whole_numbers
+from backends import EXAMPLES, SMALL_EXAMPLES, whole_numbers
 from example_inputs import inputs_of
 from generator import samples
 from hypothesis import given
@@ -20,7 +20,7 @@ from lift.runtime.devices import opencl_device
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recursion limit will not be reset")
 
-NAMES = sorted(path.stem for path in EXAMPLES.glob("*.lift"))
+NAMES = [path.stem for path in SMALL_EXAMPLES]
 GEMM = EXAMPLES / "gemm.lift"
 A, B = whole_numbers(1500, 700), whole_numbers(1100, 700)
 

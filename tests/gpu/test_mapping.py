@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from backends import EXAMPLES, TINY_GPU
+from backends import EXAMPLES, SMALL_EXAMPLES, TINY_GPU
 from example_inputs import inputs_of
 from generator import samples
 from hypothesis import given
@@ -19,7 +19,7 @@ from lift.targets import OpenCLTarget
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recursion limit will not be reset")
 
-NAMES = sorted(path.stem for path in EXAMPLES.glob("*.lift"))
+NAMES = [path.stem for path in SMALL_EXAMPLES]
 MACHINES = {"tiny": TINY_GPU, **PROFILES}
 
 

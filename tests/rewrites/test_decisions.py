@@ -5,7 +5,7 @@ from dataclasses import replace
 from random import Random
 
 import pytest
-from backends import AVX2, EXAMPLES, TINY, TINY_GPU, whole_numbers
+from backends import AVX2, EXAMPLES, SMALL_EXAMPLES, TINY, TINY_GPU, whole_numbers
 from example_inputs import inputs_of
 
 import lift
@@ -17,7 +17,7 @@ from lift.runtime.toolchain import c_toolchain
 from lift.strategies import Strategy, replay
 from lift.targets import CTarget, OpenCLTarget, find_target
 
-NAMES = sorted(path.stem for path in EXAMPLES.glob("*.lift"))
+NAMES = [path.stem for path in SMALL_EXAMPLES]
 WALKS = round(float(os.environ.get("LIFT_TEST_SCALE", "1")))
 SMALL_CACHES = replace(AVX2, l1_bytes=1024, l2_bytes=8192, grain=8)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from backends import AVX2, EXAMPLES, TINY_GPU
+from backends import AVX2, EXAMPLES, SMALL_EXAMPLES, TINY_GPU
 from example_inputs import inputs_of
 from generator import sample
 from rewriting import assert_keeps_the_meaning, assert_same, derivation_of
@@ -174,7 +174,7 @@ def test_tiles_shrink_to_fit_local_memory():
 
 
 @pytest.mark.parametrize("machine", [TINY_GPU, DESKTOP, MOBILE], ids=["tiny", "desktop", "mobile"])
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.lift")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", SMALL_EXAMPLES, ids=lambda path: path.stem)
 def test_the_examples(path, machine):
     program, inputs = lift.load(path), inputs_of(path.stem, 1 if machine is TINY_GPU else 3)
     lowered = lift.parse(str(derived_for(path.read_text(), inputs, machine).function))

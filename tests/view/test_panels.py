@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from backends import SMALL_EXAMPLES
 from numpy.lib.stride_tricks import sliding_window_view
 from view.serving import EXAMPLES
 
@@ -121,7 +122,7 @@ def test_the_derivation_is_the_compilers(explorer, lift, name, target):
     assert text(ask("code", steps=steps)["lines"]) == emitted.rstrip("\n")
 
 
-@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.lift")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("example", SMALL_EXAMPLES, ids=lambda path: path.stem)
 def test_every_example_opens(explorer, example):
     ask = explorer(example.stem)
     assert "error" not in ask("check")

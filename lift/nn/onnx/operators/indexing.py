@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lift.ir.sizes import Size, maximum, minimum, size
-from lift.ir.types import INT64
+from lift.ir.types import FLOAT64, INT64
 from lift.nn.onnx.operators.elementwise import each
 from lift.nn.onnx.operators.registry import operator
 from lift.nn.onnx.operators.shapes import Lengths, checked
@@ -35,6 +35,7 @@ _UPDATES = {
     "mul": "{0} * {1}",
     "max": "Max({0}, {1})",
     "min": "Min({0}, {1})",
+    "mean": "{0} + {1}",
 }
 
 _Update = Callable[[Sequence[str]], tuple[list[str], str]]
@@ -134,14 +135,20 @@ def gather_slices(call: Call, x: Tensor, indices: Tensor, batch_dims: int = 0) -
 
 def _updated(x: Tensor, i: Shape, over: Shape, update: _Update, reduction: str) -> str:
     """An element after all the updates, in order."""
-    indices = [f"k{depth}" for depth in range(len(over))]
-    tests, value = update(indices)
-    old = f"s{len(over) - 1}" if over else x.at(i)
-    text = choose(tests, _UPDATES[reduction].format(old, value), old)
-    for depth in reversed(range(len(over))):
-        start = f"s{depth - 1}" if depth else x.at(i)
-        text = f"Fold({over[depth]}, {start}, (s{depth}, k{depth}) => {text})"
-    return text
+    tests, value = update([f"k{depth}" for depth in range(len(over))])
+
+    def applied(first: str, value: str) -> str:
+        states = [first, *(f"s{depth}" for depth in range(len(over)))]
+        text = choose(tests, _UPDATES[reduction].format(states[-1], value), states[-1])
+        for depth in reversed(range(len(over))):
+            text = f"Fold({over[depth]}, {states[depth]}, (s{depth}, k{depth}) => {text})"
+        return f"({text})"
+
+    if reduction != "mean":
+        return applied(x.at(i), value)
+    wide = FLOAT64 if x.type.is_float else INT64 if x.type.bits < 64 else x.type
+    total = applied(f"{wide}({x.at(i)})", f"{wide}({value})")
+    return f"{x.type}({total} / {applied('1', '1')})"
 
 
 @operator("Scatter", "ScatterElements", reduction=_UPDATES)

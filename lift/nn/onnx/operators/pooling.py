@@ -19,7 +19,17 @@ from lift.nn.onnx.operators.windows import (
     positions,
     with_padding,
 )
-from lift.nn.onnx.tensors import Shape, Tensor, choose, extreme, fold, generate, grouped, lengths
+from lift.nn.onnx.tensors import (
+    Shape,
+    Tensor,
+    UnsupportedError,
+    choose,
+    extreme,
+    fold,
+    generate,
+    grouped,
+    lengths,
+)
 from lift.nn.onnx.writer import Call
 
 
@@ -106,6 +116,9 @@ def average_pool(
     strides: Numbers = None,
 ) -> Tensor:
     axes = axes_of(call, x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if count_include_pad and any(a.dilation > 1 and a.after != a.reach for a in axes):
+        # ONNX's tests count the taps that ceil_mode adds here, and onnxruntime doesn't.
+        raise UnsupportedError("dilations, ceil_mode and count_include_pad together")
     has_zeros = count_include_pad and any(
         n.constant != 0 for a in axes for n in (a.before, a.after)
     )
