@@ -1,0 +1,113 @@
+"""Images as planes of Float32, and their resizing."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lift.compiled import Compiled
+from lift.guard import guarded
+from lift.inputs import accept, host_copy
+from lift.ir.errors import InputError
+from lift.ir.varying import LARGEST
+from lift.program import Program, load
+
+Planes = NDArray[np.float32]
+"""[channels][height][width]."""
+
+_FEWEST_TAPS = 3
+"""Enough to halve an image, so that all the steps of a pyramid share a build."""
+_builds: dict[tuple[object, ...], Compiled] = {}
+
+
+@cache
+def _program(entry: str) -> Program:
+    return load(Path(__file__).with_name("programs.lift"), entry)
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where the programs run."""
+
+    target: Any = None
+    device: str | None = None
+
+    def run(self, entry: str, image: Any, sizes: Sequence[int], fixed: Sequence[int]) -> Any:
+        """A def of `programs.lift`. Its inputs are an image, sizes that vary, and ones that don't."""
+        channels = image.shape[-1 if entry == "planes" else 0]
+        key = self, entry, image.dtype, channels, *fixed
+        if key not in _builds:
+            program = _program(entry)
+            vary = _VARYING[entry]
+            options = {"target": self.target, "device": self.device, "vary": vary}
+            _builds[key] = program.compile(image, *sizes, *fixed, **options)
+        return _builds[key](image, *sizes, *fixed)
+
+    def planes(self, pixels: NDArray[Any]) -> Planes:
+        """Of what `pixels_of` gives."""
+        found: Planes = self.run("planes", np.atleast_3d(pixels), (), ())
+        return found
+
+    def resized(self, planes: Planes, height: int, width: int) -> Planes:
+        _, *old = planes.shape
+        if old == [height, width]:
+            return planes
+        taps = [_taps(n, count) for n, count in zip(old, (height, width), strict=True)]
+        found: Planes = self.run("resize", planes, (height, width), taps)
+        return found
+
+
+_VARYING = {
+    "planes": ["Length(pixels)", "Length(pixels[0])"],
+    "resize": ["H", "W", "height", "width"],
+    "hog": ["H", "W"],
+    "hogs": ["H", "W"],
+}
+
+
+def _taps(n: int, count: int) -> int:
+    """At least the old pixels that a new one covers, from a short list, so that builds are few."""
+    needed = math.ceil(n / count) + 1
+    return min(n, _FEWEST_TAPS if needed <= _FEWEST_TAPS else 1 << (needed - 1).bit_length())
+
+
+def pixels_of(image: Any) -> NDArray[Any]:
+    """A user's image as an array of [height][width] or [height][width][channels]."""
+    value, _ = accept("the image", image, None)
+    pixels = value if isinstance(value, np.ndarray) else host_copy(value)
+    if not isinstance(pixels, np.ndarray) or pixels.ndim not in (2, 3):
+        shape = (
+            f"its shape is {pixels.shape}" if isinstance(pixels, np.ndarray) else "it is a tuple"
+        )
+        raise InputError(f"an image is [height][width] or [height][width][channels], but {shape}")
+    if 0 in pixels.shape[2:]:
+        raise InputError("the image has no channels")
+    return pixels
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not is_whole or not least <= int(value) <= LARGEST:
+        raise InputError(f"{name} must be an integer from {least} to {LARGEST:,}, not {value!r}")
+    return int(value)
+
+
+@guarded
+def resize(
+    image: Any, height: int, width: int, *, target: Any = None, device: str | None = None
+) -> NDArray[np.float32]:
+    """The image at another size: by area averages where it shrinks, and linearly where it grows."""
+    pixels, height, width = pixels_of(image), count("height", height), count("width", width)
+    if not pixels.size:
+        raise InputError(f"an image of shape {pixels.shape} has no pixels to resize")
+    where = Device(target, device)
+    planes = where.resized(where.planes(pixels), height, width)
+    return planes[0] if pixels.ndim == 2 else np.ascontiguousarray(planes.transpose(1, 2, 0))
