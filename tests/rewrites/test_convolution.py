@@ -148,6 +148,15 @@ def test_any_spelling_matches(spelling, form):
     assert stages >= 1 + ("two" in spelling)
 
 
+def test_a_sum_whose_length_varies_is_no_convolution():
+    growing = loops(PLAIN, sums=("k", 3, 3))
+    varying = program(f"Fold(3, 0, (u, k) => u + ({growing} >> Join >> Join >> Join >> Sum))")
+    inputs = normal((2, 3, 5, 6), (4, 3, 3, 3))
+    assert_near(varying.compile(*inputs, target="c")(*inputs), varying.interpret(*inputs), 1e-4)
+    with pytest.raises(RewriteError, match="no convolution"):
+        varying.rewrite("im2col")
+
+
 def test_im2col_keeps_every_bit_and_takes_integers_strides_and_dilations():
     body = loops(
         "t + p[n][c][2 * y + 3 * a][2 * z + 3 * b] * w[o][c][a][b]", "[2][4][2][3]", (3, 2, 2)

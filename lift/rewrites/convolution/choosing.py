@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from lift.ir.nests import Nest
+from lift.ir.patterns import GENERATE
+from lift.ir.primitives import is_call
 from lift.ir.terms import Var, unlet
+from lift.ir.types import has_array
 from lift.rewrites.convolution.costs import Layer
 from lift.rewrites.convolution.matching import Convolution, convolutions_in
 from lift.rewrites.convolution.rules import FFT_TILES, WINOGRAD_TILES, in_a_plane, obstacle
@@ -15,13 +20,17 @@ from lift.rewrites.decisions import around
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.scheduling.cursor import constant_stages
 from lift.rewrites.scheduling.seams import stagewise
+from lift.rewrites.scheduling.work import has_loop, reads
 from lift.rewrites.strategy import Strategy
 
 STENCIL = "stencil"
 
 _CLEAR_GAIN = 0.9
 """Another algorithm costs accuracy, memory and time to compile, so a near tie is the stencil's."""
-_LARGEST_FFT = 32
+_ABOUT_ONCE = 1.5
+_SMALLEST_FFT, _LARGEST_FFT = 8, 32
+_MOST_KERNELS = 4
+"""Across an FFT's tile. A wider one saves few products, and its transforms spill registers."""
 _MAX_WEIGHT_BYTES = 64 << 20
 """Transformed weights stay in memory, and may be dozens of times the size of the layer's own."""
 
@@ -59,10 +68,30 @@ def _choose(derivation: Derivation) -> Derivation:
         parameters = {name: value for name, value in given.items() if value}
         reason = "its products, transforms and traffic together cost least"
         derivation = derivation.apply(rule, Site(), parameters, reason)
+    tiled = {name for (_, tile, _), arrays in chosen.items() if tile for name in arrays}
+    if arrays := _passed_on(derivation, tiled):
+        reason = "with its sums stored, a layer's last steps can join the next one's padding"
+        derivation = derivation.apply("fuse", Site(), {"arrays": arrays}, reason)
     return derivation
 
 
 choose_algorithms = stagewise(Strategy(_choose))
+
+
+def _passed_on(derivation: Derivation, names: set[str]) -> list[str]:
+    """Those of some stages whose one reader takes each element about once, as a pad or a pool."""
+    stages, result = unlet(derivation.function.body)
+    found = []
+    for var, value in (each for each in stages if each[0].name in names):
+        readers = [own for _, own in stages if var in own.free]
+        if var in result.free or len(readers) != 1 or not is_call(value, GENERATE):
+            continue
+        nest, uses = Nest.of(value), [read for read in reads(readers[0]) if read.array is var]
+        elements = math.prod(loop.extent for loop in nest.loops)
+        is_plain = not has_loop(nest.body) and not has_array(uses[0].term.type)
+        if is_plain and len(uses) == 1 and uses[0].trips <= _ABOUT_ONCE * elements:
+            found.append(var.name)
+    return found
 
 
 def _algorithms(derivation: Derivation, c: Convolution, layer: Layer) -> Iterator[_Algorithm]:
@@ -74,7 +103,8 @@ def _algorithms(derivation: Derivation, c: Convolution, layer: Layer) -> Iterato
     if derivation.exact or obstacle(c):
         return
     height, width = layer.kernel
-    sides = [n for n in FFT_TILES if max(layer.kernel) < n <= _LARGEST_FFT and n > 4]
+    longest = min(_MOST_KERNELS * max(layer.kernel), _LARGEST_FFT)
+    sides = [n for n in FFT_TILES if max(*layer.kernel, _SMALLEST_FFT - 1) < n <= longest]
     schemes = [("fft", n, fft_scheme(n, (height, width))) for n in sides]
     if layer.kernel == (3, 3):
         schemes += [("winograd", n, winograd_scheme(n)) for n in WINOGRAD_TILES]

@@ -114,9 +114,7 @@ def _convolution(fold: Call, total: Sum, scope: _Scope) -> Convolution | None:
     parts: Term = TUPLE(*total.factors, *total.guards)
     loops = scope.loops[max((d for v, d in scope.depths.items() if v in parts.free), default=0) :]
     indices = [loop_of(loop)[0].index for loop in loops]
-    own = {*indices, *total.steps}
-    lengths = {s for step in total.steps if step.extent for s in step.extent.symbols}
-    if not loops or lengths & (own | scope.depths.keys()):
+    if not loops or not all(map(_has_one_length, total.steps)):
         return None
     outer, parts = digits_of(indices, parts)
     steps, parts = digits_of(total.steps, parts)
@@ -137,6 +135,12 @@ def _convolution(fold: Call, total: Sum, scope: _Scope) -> Convolution | None:
         axes = [Axis(tuple(digits)) for digits in roles]
         return Convolution(loops[0], fold, total, side, image, weights, windows, *axes)
     return None
+
+
+def _has_one_length(step: Var) -> bool:
+    """Whether a fold's length is a size that may be positive, and depends on no loop."""
+    length = step.extent or size(0)
+    return length.interval[1] > 0 and all(symbol.extent is None for symbol in length.symbols)
 
 
 def _is_in_range(factor: Term) -> bool:
