@@ -102,7 +102,8 @@ def _sort_words(words: Sequence[str], inputs: Container[str]) -> tuple[list[Rule
     calls: list[RuleCall] = []
     values = []
     for word in words:
-        assignment = re.match(r"([\w/][\w/.:]*)=", as_name(word))
+        # A model's input may be called `x:0`, but `split:by=4` is a rule.
+        assignment = re.match(r"([\w/][\w/.]*(?::\d+)?)=", as_name(word))
         if assignment is None:
             calls.append(RuleCall.parse(word))
         elif calls and assignment[1] not in inputs:
