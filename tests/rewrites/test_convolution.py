@@ -21,7 +21,7 @@ from lift.rewrites.convolution.transforms import Transform, written_out
 from lift.rewrites.decisions import Decider
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.scheduling.fusion import arrange_stages
-from lift.strategies import apply, default
+from lift.strategies import Strategy, apply, default
 from lift.syntax.entry import open_entry
 from lift.syntax.modules import load_text
 
@@ -287,7 +287,9 @@ def test_a_search_may_overrule_the_choice():
 
 def test_the_default_transforms_bound_weights_once_and_in_vectors():
     image, filters, bias = normal((48, 30, 30), (64, 48, 3, 3), (64,))
-    compiled = lift.load(CONV).bind(filters=filters, bias=bias).compile(image, target="c")
+    bound = lift.load(CONV).bind(filters=filters, bias=bias)
+    on_avx2 = Strategy(lambda derivation: replace(derivation, machine=AVX2)) >> default()
+    compiled = bound.compile(image, target="c", strategy=on_avx2)
     assert_near(compiled(image), layer(image, filters, bias))
     assert "winograd" in [step.rule for step in compiled.derivation]
     once, each_call = compiled.source.split("// Run in each call.")
