@@ -69,6 +69,10 @@ class Kernel:
     def products(self) -> list[Product]:
         return [Product.of(fold) for fold in folds(self.body)]
 
+    @property
+    def multiply_adds(self) -> int:
+        return sum(each.depth for each in self.products) * math.prod(map(extent, self.loops))
+
     @cached_property
     def groups(self) -> Groups:
         if not self.products:

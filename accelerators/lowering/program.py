@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +9,7 @@ from accelerators.analysis.hardware import Hardware, hardware_of
 from accelerators.analysis.kernels import Kernel
 from accelerators.analysis.storage import Storage, home_of, innermost
 from accelerators.analysis.sums import spans_in
-from accelerators.analysis.views import UnmappableError, View, dimensions, extent
+from accelerators.analysis.views import UnmappableError, View, dimensions
 from accelerators.description.model import Accelerator
 from accelerators.lowering.addresses import Scratch, place_residents
 from accelerators.lowering.host import is_folded, obstacle, place_in_source, preparation
@@ -108,9 +106,10 @@ class _Program:
                 statements.append(self._hosted(var, value))
         inputs = tuple(Input(p.name, p.type, p.name in bound) for p in function.params)
         name, result = self._hardware.accelerator.name, self._names(self._result)
-        useful, exact = self._useful(), self._derivation.exact
-        body = tuple(in_layers(self._derivation, stages, useful))
-        return Stream(name, inputs, tuple(setup), body, result, useful.total() or None, exact)
+        kernels, exact = self._kernels(), self._derivation.exact
+        body = tuple(in_layers(self._derivation, stages, kernels))
+        useful = sum(kernel.multiply_adds for kernel in kernels.values()) or None
+        return Stream(name, inputs, tuple(setup), body, result, useful, exact)
 
     def _names(self, result: Term) -> Any:
         if isinstance(result, Var):
@@ -176,13 +175,11 @@ class _Program:
         place = place_in_source(stage, cause.span, files)
         return f"{cause.message}, at {place}" if place else cause.message
 
-    def _useful(self) -> Counter[str]:
-        """The multiply-adds of each stage's products, before `tile` padded them."""
-        fixed, total = {var.name for var in self._fixed}, Counter[str]()
+    def _kernels(self) -> dict[str, Kernel]:
+        """The stages of a call, before `tile` padded them."""
+        fixed, kernels = {var.name for var in self._fixed}, dict[str, Kernel]()
         for step in self._derivation.steps:
-            if step.rule == "tile" and step.site.stage not in fixed | {None}:
+            if step.rule == "tile" and (name := step.site.stage) and name not in fixed:
                 stages = {var.name: value for var, value in unlet(step.before.body)[0]}
-                kernel = Kernel.of(stages[step.site.stage or ""])
-                depth = sum(product.depth for product in kernel.products)
-                total[step.site.stage or ""] += depth * math.prod(map(extent, kernel.loops))
-        return total
+                kernels[name] = Kernel.of(stages[name])
+        return kernels

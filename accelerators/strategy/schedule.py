@@ -13,6 +13,7 @@ from accelerators.analysis.storage import home_of
 from accelerators.analysis.views import (
     UnmappableError,
     View,
+    dimensions,
     reads,
     rewritten,
 )
@@ -166,7 +167,12 @@ class _Scheduler:
             shape,
             tuple(int(i.extent or 0) for i in kernel.loops),
             tuple(p in self._fixed for p in params),
+            # Blocks that suit gathering an image from DRAM are too small for one on the chip.
+            tuple(self._is_on_chip(p) and len(dimensions(p.type)) > 2 for p in params),
         )
+
+    def _is_on_chip(self, var: Var) -> bool:
+        return self._homes.get(var) in self._hardware.chips
 
     def _best(self, stage: str, kernel: Kernel, setting: Setting) -> Plan | None:
         derivation, found = self._derivation, list[Plan]()
