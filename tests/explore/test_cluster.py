@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 
+import layered
 import numpy as np
 import pytest
 from backends import EXAMPLES, whole_numbers
@@ -33,6 +34,19 @@ def test_workers_that_share_a_device_make_one_station_unless_it_is_simulated(cli
         pool = ClusterPool(client.scheduler.address, None, None, is_timed)
         assert len(pool.stations()) == stations
         pool.close()
+
+
+@pytest.mark.slow
+def test_a_large_program_is_tuned_part_after_part(client, monkeypatch):
+    monkeypatch.setattr("explore.tuning.finals._MOST_SPARE_SECONDS", 0)
+    monkeypatch.setattr("explore.tuning.by_parts.next_share", lambda *_: (0, 0.5))
+    program, seen = lift.parse(layered.SOURCE).bind(**layered.WEIGHTS), set()
+    options = {"target": "c", "search": "beam", "cluster": client.scheduler.address}
+    result = explore.tune(
+        program, layered.X, budget=600, trials=2, progress=lambda s: seen.add(s.part), **options
+    )
+    assert seen == {"", "first", "second and 1 like it"}
+    np.testing.assert_array_equal(result.best(layered.X), layered.expected(layered.X))
 
 
 def test_a_lost_worker_loses_no_candidate(client, monkeypatch):
