@@ -109,7 +109,7 @@ def _stored_result(instance: Instance, exact: bool) -> Value:
     try:
         if not is_sampled(instance.function):
             return instance.interpret(exact)
-        built = instance.build(find_target("c"), None, exact, True).built
+        built = instance.compile(find_target("c"), None, exact, True).built
         arrays = built.run(instance.inputs)
     except InputError as error:
         hint = "This is on the example's inputs. Give ones that suit the program, as NAME=FILE."

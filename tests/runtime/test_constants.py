@@ -83,3 +83,14 @@ def test_packed_weights_take_their_own_size_and_that_of_one_original(target):
         print((peak() - before) / (12 * 4 * 1024**2))
     """
     assert float(run_python(script).stdout) < 1.4
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_one_kernel_may_read_more_weights_than_it_can_take_arguments(target, monkeypatch):
+    monkeypatch.setattr("lift.runtime.constants._MAPPED_BYTES", 1)
+    weights = {f"w{k}": whole_numbers(6, seed=k) for k in range(150)}
+    terms = " + ".join(f"x[i] * {name}[i]" for name in weights)
+    source = f"def f(x: [6]Float32, {', '.join(weights)}) = Generate(6, i => {terms})"
+    x = whole_numbers(6)
+    compiled = lift.parse(source).bind(**weights).compile(x, target=target, strategy="none")
+    np.testing.assert_array_equal(compiled(x), x * sum(weights.values()))
