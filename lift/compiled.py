@@ -13,7 +13,7 @@ from lift.inputs import accept, arrange, device_array, first_on_device, host_cop
 from lift.ir.errors import InputError
 from lift.ir.memo import cached_property
 from lift.ir.terms import Function
-from lift.ir.types import Type, assemble, flatten, leaves
+from lift.ir.types import Leaf, assemble, flatten, leaves
 from lift.outputs import checked_targets, is_clean
 from lift.runtime.arrays import out_of_reach
 from lift.steps import Step, Steps
@@ -102,7 +102,7 @@ class Compiled:
                 raise InputError(f"{was}, but is {value}")
             inputs += flatten(value)
         if out is not None:
-            return self._run_into(inputs, out, self._result)
+            return self._run_into(inputs, out, leaves(self._result))
         if first_on_device(inputs):
             return assemble(self._result, self._run_on_device(inputs, ()))
         return self._finish(self._run(inputs))
@@ -129,8 +129,8 @@ class Compiled:
             return results[0] if results[0].ndim else results[0][()]
         return assemble(self._result, [array if array.ndim else array[()] for array in results])
 
-    def _run_into(self, inputs: Sequence[Any], out: Any, result: Type) -> Any:
-        targets = checked_targets(out, leaves(result))
+    def _run_into(self, inputs: Sequence[Any], out: Any, results: Sequence[Leaf]) -> Any:
+        targets = checked_targets(out, results)
         run = self._run_on_device if first_on_device([*inputs, *targets]) else self._run
         direct = [target if is_clean(target, inputs) else None for target in targets]
         for target, array in zip(targets, run(inputs, direct), strict=True):

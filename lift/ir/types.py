@@ -44,7 +44,7 @@ class Scalar(Type):
         """The type that arithmetic on it is carried out in."""
         return FLOAT32 if self.is_float and self.bits < 32 else self
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         if self.name == "Float8":
             import ml_dtypes

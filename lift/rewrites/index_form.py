@@ -26,7 +26,7 @@ from lift.ir.primitives import (
     is_call,
     literal_value,
 )
-from lift.ir.prover import decide, in_range
+from lift.ir.prover import Condition, decide, in_range, prove
 from lift.ir.scalars import CASTS, COMPARISONS, MUL, POW, both, index_arithmetic, settled_test
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Binding, Call, Idx, Lam, Let, Lit, Term, Var, size_of, unlet, walk
@@ -37,9 +37,11 @@ from lift.rewrites.bindings import close, is_read, is_view, relabel
 Thunk = Callable[[], Term]
 
 
-def to_index_form(term: Term, taken: set[str], fused: Collection[str] = ()) -> Term:
+def to_index_form(
+    term: Term, taken: set[str], fused: Collection[str] = (), facts: Sequence[Condition] = ()
+) -> Term:
     """`taken` has the inputs' names. Each array of the result becomes a stage."""
-    converter = _Converter(fused)
+    converter = _Converter(fused, facts)
     body = converter.block(lambda: converter.stage(converter.term(check_indices(term))))
     return relabel(body, taken)
 
@@ -62,8 +64,8 @@ def origins(term: Term, fused: Collection[str] = ()) -> list[int]:
 
 
 class _Converter:
-    def __init__(self, fused: Collection[str]) -> None:
-        self._fused = fused
+    def __init__(self, fused: Collection[str], facts: Sequence[Condition] = ()) -> None:
+        self._fused, self._facts = fused, facts
         self._unstored: set[Term] = set()
         self._terms: dict[Term, Term] = {}
         self._sizes: dict[Symbol, Size] = {}
@@ -216,7 +218,10 @@ class _Converter:
         if op is FIELD:
             return field(self.named(args[1], "t"), int(size_of(args[0])))
         if op is IN_RANGE and isinstance(args[1], Idx):
-            return args[1] if decide(in_range(args[1].size, size_of(args[0]))) else term
+            inside = in_range(args[1].size, length := size_of(args[0]))
+            # Ranges say little where a length varies, but the requirements may say enough.
+            is_safe = prove(inside, self._facts) if is_varying(length) else decide(inside)
+            return args[1] if is_safe else term
         if op in COMPARISONS.values():
             return term if (known := settled_test(term)) is None else Lit(known, BOOL)
         if op is POW and literal_value(args[1]) == 2:

@@ -49,8 +49,12 @@ class Context:
             raise RewriteError(f"{requirement.reason}, but {requirement.condition} doesn't hold")
         self.requirements.append(requirement)
 
+    @property
+    def facts(self) -> list[Condition]:
+        return [each.condition for each in self.requirements]
+
     def proves(self, condition: Condition) -> bool:
-        return prove(condition, (each.condition for each in self.requirements))
+        return prove(condition, self.facts)
 
     def fresh(self, hint: str) -> str:
         name = fresh_name(hint, self.taken)

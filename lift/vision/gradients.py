@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from lift.guard import guarded
 from lift.ir.errors import InputError
-from lift.vision.images import Device, Planes, count, pixels_of
+from lift.vision.images import Device, count, pixels_of
 
 Features = NDArray[np.float32]
 """[rows][columns][31]."""
@@ -35,10 +36,11 @@ def hog(
 ) -> Features:
     """The 31 features of each cell but the outermost."""
     pixels, cell, norm = pixels_of(image), count("cell", cell), _norm(magnitude)
-    if not _has_features(pixels.shape[:2], cell):
-        return _none(pixels.shape[:2], cell)
-    where = Device(target, device)
-    return _features(where, where.planes(pixels), norm, [cell])[0]
+    (features,) = _room([(pixels.shape[:2], cell)])
+    if features.size:
+        where = Device(target, device)
+        where.run("hog", where.lines(pixels), (), (norm, cell), features)
+    return features.transpose(0, 2, 1)
 
 
 @guarded
@@ -60,32 +62,37 @@ def hog_pyramid(
     octaves, interval = count("octaves", octaves), count("interval", interval)
     if cell % 2:
         raise InputError(f"cell must be even, so that the finest levels can halve it, not {cell}")
+    scales = [2 ** (-k / interval) for k in range(octaves * interval)]
+    shapes = [_scaled(pixels.shape[:2], scale) for scale in scales[:interval]]
+    while len(shapes) < len(scales):
+        shapes.append(_scaled(shapes[-interval], 0.5))
+    levels = [(k, cell // 2) for k in range(interval)] + [(k, cell) for k in range(len(scales))]
+    features = _room([(shapes[k], side) for k, side in levels])
+    fine, coarse = features[:interval], features[interval:]
     where = Device(target, device)
-    original = where.planes(pixels) if _has_features(pixels.shape[:2], cell // 2) else None
-    levels: dict[int, Level] = {}
+    original = where.lines(pixels) if fine[0].size else None
     for step in range(interval):
-        planes, scale = original, 2 ** (-step / interval)
-        shape = _scaled(pixels.shape[:2], scale)
-        for octave in range(octaves):
-            cells = [cell] if octave else [cell, cell // 2]
-            if planes is not None and _has_features(shape, cells[-1]):
-                planes = where.resized(planes, *shape)
-                found = _features(where, planes, norm, cells)
-            else:
-                found = [_none(shape, each) for each in cells]
-            for k, (features, each) in enumerate(zip(found, cells, strict=True)):
-                levels[(octave + 1 - k) * interval + step] = Level(features, scale, each)
-            shape, scale = _scaled(shape, 0.5), scale / 2
-    return [levels[k] for k in sorted(levels)]
+        if original is None or not fine[step].size:
+            break
+        lines = where.resized(original, *shapes[step])
+        where.run("hogs", lines, (), (norm, cell, cell // 2), (coarse[step], fine[step]))
+        for k in range(step + interval, len(scales), interval):
+            if coarse[k].size:
+                lines = where.resized(lines, *shapes[k])
+                where.run("hog", lines, (), (norm, cell), coarse[k])
+    pairs = zip(features, levels, strict=True)
+    return [Level(each.transpose(0, 2, 1), scales[k], side) for each, (k, side) in pairs]
 
 
-def _features(where: Device, planes: Planes, norm: int, cells: list[int]) -> list[Features]:
-    if len(cells) == 1:
-        found = [where.run("hog", planes, (), (norm, *cells))]
-    else:
-        found = where.run("hogs", planes, (), (norm, *cells))
-    # Each feature's values along a row stay together, as vector code wants them.
-    return [each.transpose(0, 2, 1) for each in found]
+def _room(levels: Sequence[tuple[tuple[int, ...], int]]) -> list[NDArray[np.float32]]:
+    """[rows][31][columns] for each image shape and cell.
+
+    They are parts of one array: the system takes longer to supply many than we take to fill them.
+    """
+    cells = [[max(0, (n + cell // 2) // cell - 2) for n in shape] for shape, cell in levels]
+    ends = np.cumsum([rows * _FEATURES * columns for rows, columns in cells])
+    parts = np.split(np.empty(ends[-1], np.float32), ends[:-1])
+    return [part.reshape(r, _FEATURES, c) for part, (r, c) in zip(parts, cells, strict=True)]
 
 
 def _norm(magnitude: Any) -> int:
@@ -96,15 +103,3 @@ def _norm(magnitude: Any) -> int:
 
 def _scaled(shape: tuple[int, ...], scale: float) -> tuple[int, ...]:
     return tuple(math.floor(n * scale + 0.5) for n in shape)
-
-
-def _inner_cells(shape: tuple[int, ...], cell: int) -> list[int]:
-    return [max(0, (n + cell // 2) // cell - 2) for n in shape]
-
-
-def _has_features(shape: tuple[int, ...], cell: int) -> bool:
-    return all(_inner_cells(shape, cell))
-
-
-def _none(shape: tuple[int, ...], cell: int) -> Features:
-    return np.empty((*_inner_cells(shape, cell), _FEATURES), np.float32)

@@ -1,4 +1,4 @@
-"""Images as planes of Float32, and their resizing."""
+"""Images as lines of Float32, one for each channel of each row, and their resizing."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from lift.ir.errors import InputError
 from lift.ir.varying import LARGEST
 from lift.program import Program, load
 
-Planes = NDArray[np.float32]
-"""[channels][height][width]."""
+Lines = NDArray[np.float32]
+"""[height][channels][width]."""
 
 _FEWEST_TAPS = 3
 """Enough to halve an image, so that all the steps of a pyramid share a build."""
@@ -40,33 +40,35 @@ class Device:
     target: Any = None
     device: str | None = None
 
-    def run(self, entry: str, image: Any, sizes: Sequence[int], fixed: Sequence[int]) -> Any:
-        """A def of `programs.lift`. Its inputs are an image, sizes that vary, and ones that don't."""
-        channels = image.shape[-1 if entry == "planes" else 0]
+    def run(
+        self, entry: str, image: Any, sizes: Sequence[int], fixed: Sequence[int], out: Any = None
+    ) -> Any:
+        """A def of `programs.lift`, on an image, sizes that vary, and ones that don't."""
+        channels = image.shape[-1 if entry == "lines" else 1]
         key = self, entry, image.dtype, channels, *fixed
         if key not in _builds:
             program = _program(entry)
             vary = _VARYING[entry]
             options = {"target": self.target, "device": self.device, "vary": vary}
             _builds[key] = program.compile(image, *sizes, *fixed, **options)
-        return _builds[key](image, *sizes, *fixed)
+        return _builds[key](image, *sizes, *fixed, out=out)
 
-    def planes(self, pixels: NDArray[Any]) -> Planes:
+    def lines(self, pixels: NDArray[Any]) -> Lines:
         """Of what `pixels_of` gives."""
-        found: Planes = self.run("planes", np.atleast_3d(pixels), (), ())
+        found: Lines = self.run("lines", np.atleast_3d(pixels), (), ())
         return found
 
-    def resized(self, planes: Planes, height: int, width: int) -> Planes:
-        _, *old = planes.shape
-        if old == [height, width]:
-            return planes
+    def resized(self, lines: Lines, height: int, width: int) -> Lines:
+        old = lines.shape[::2]
+        if old == (height, width):
+            return lines
         taps = [_taps(n, count) for n, count in zip(old, (height, width), strict=True)]
-        found: Planes = self.run("resize", planes, (height, width), taps)
+        found: Lines = self.run("resize", lines, (height, width), taps)
         return found
 
 
 _VARYING = {
-    "planes": ["Length(pixels)", "Length(pixels[0])"],
+    "lines": ["Length(pixels)", "Length(pixels[0])"],
     "resize": ["H", "W", "height", "width"],
     "hog": ["H", "W"],
     "hogs": ["H", "W"],
@@ -109,5 +111,5 @@ def resize(
     if not pixels.size:
         raise InputError(f"an image of shape {pixels.shape} has no pixels to resize")
     where = Device(target, device)
-    planes = where.resized(where.planes(pixels), height, width)
-    return planes[0] if pixels.ndim == 2 else np.ascontiguousarray(planes.transpose(1, 2, 0))
+    lines = where.resized(where.lines(pixels), height, width)
+    return lines[:, 0] if pixels.ndim == 2 else np.ascontiguousarray(lines.transpose(0, 2, 1))

@@ -10,10 +10,10 @@ import math
 
 from lift.ir.nests import Loop, Nest, loop_of, vector_obstacle
 from lift.ir.patterns import FOLD, GENERATE, REDUCE_BY_INDEX, SCAN, length_of
-from lift.ir.primitives import IF, is_call
+from lift.ir.primitives import IN_RANGE, is_call
 from lift.ir.prover import TRUE, compare, prove
-from lift.ir.scalars import implied
-from lift.ir.sizes import Symbol
+from lift.ir.scalars import COMPARISONS, implied
+from lift.ir.sizes import Symbol, size
 from lift.ir.terms import Call, Idx, Term, Var, walk
 from lift.ir.varying import is_fixed, with_sizes
 from lift.rewrites.cpu.moves import parallelise, settle_body, settle_folds
@@ -34,6 +34,8 @@ from lift.rewrites.scheduling.work import (
 )
 
 _STENCIL_POINTS = 27
+_SHARING_ROWS = 64
+_UNROLLED_ROWS = 4
 
 
 def varies(cursor: Cursor) -> bool:
@@ -79,7 +81,8 @@ def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:
         cursor.do("collapse", parts[-2].name, "a row's elements are one run")
         return
     outer = [part for part in parts if part is not longest]
-    reorder(cursor, [*outer, longest], "the long loop fills the vectors")
+    shared = [outer.pop()] if outer and _rows_share(root, outer[-1], longest) else []
+    reorder(cursor, [*outer, longest, *shared], "the long loop fills the vectors")
     settle_body(cursor, longest.name)
     tiles = _vectorise(cursor, longest, lanes)
     if at_top:
@@ -114,13 +117,24 @@ def _is_one_run(nest: Nest) -> bool:
     return all(stride(r, outer) == stride(r, inner) * inner.extent for r in reads(nest.body))
 
 
+def _rows_share(root: Term, rows: Part, along: Part) -> bool:
+    """Whether a few rows read the same elements, or gather from the same computed positions."""
+    nest = Nest.of(root)
+    row, lane = (next(v.index for v in nest.loops if v.name == p.name) for p in (rows, along))
+    if not 1 < (size(row.extent or 0).constant or 0) <= _SHARING_ROWS:
+        return False
+    checks = [n for n in walk(nest.body) if is_call(n, IN_RANGE) and lane in n.free]
+    uses = checks or [read.term for read in reads(nest.body) if lane in read.term.free]
+    return bool(uses) and all(row not in use.free for use in uses)
+
+
 def _vectorise(cursor: Cursor, part: Part, lanes: int) -> list[Part]:
     """Give the loop over whole vectors, if there is one."""
     loop, known = cursor.loop(part.name), cursor.term.names
-    before, after = _margins(loop, lanes)
+    (before, after), depth = _margins(loop, lanes), len(Nest.of(loop).loops)
     if not (before or after) and prove(compare(length_of(loop) % lanes, "==", 0)):
         outer, _ = part.split(cursor, lanes, "tile", f"a tile has {lanes} lanes")
-        cursor.do("vectorise", part.name, f"{lanes} lanes")
+        _fill_lanes(cursor, part.name, lanes)
         cursor.settled.add(outer.name)
         return [outer]
     reason = "whatever the length, the interior is whole vectors, and needs no tests"
@@ -128,11 +142,20 @@ def _vectorise(cursor: Cursor, part: Part, lanes: int) -> list[Part]:
     new = cursor.term.names - known | {part.name}
     cursor.settled.update(new)
     nests = [Nest.of(each) for each in loops_in(cursor.term) if label(each) in new]
-    pairs = [nest.loops for nest in nests if len(nest.loops) == 2]
+    pairs = [nest.loops[:2] for nest in nests if len(nest.loops) == depth + 1]
     for _, inner in pairs:
-        cursor.do("vectorise", inner.name, f"{lanes} lanes")
+        _fill_lanes(cursor, inner.name, lanes)
     tiles = (outer.name for outer, inner in pairs if inner.name == part.name)
     return [Part(name, part.extent // lanes, part.index) for name in tiles]
+
+
+def _fill_lanes(cursor: Cursor, name: str, lanes: int) -> None:
+    for row in Nest.of(cursor.loop(name)).loops[1:]:
+        reason = "the rows share what they read"
+        cursor.do("interchange", name, reason)
+        if row.extent <= _UNROLLED_ROWS:
+            cursor.do("unroll", row.name, reason)
+    cursor.do("vectorise", name, f"{lanes} lanes")
 
 
 def _margins(loop: Term, lanes: int) -> tuple[int, int]:
@@ -153,8 +176,8 @@ def _tests(body: Term, index: Symbol) -> int:
     for node in walk(body):
         if isinstance(node, Idx):
             count += sum(index in atom.symbols for atom in node.size.operations())
-        elif is_call(node, IF) and index in node.args[0].free:
-            count += implied(node.args[0]) != TRUE
+        elif is_call(node, *COMPARISONS.values()) and index in node.free:
+            count += implied(node) != TRUE
     return count
 
 

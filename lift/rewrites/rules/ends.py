@@ -9,11 +9,12 @@ from typing import Any
 from lift.ir import patterns as p
 from lift.ir.errors import RewriteError
 from lift.ir.nests import loop_of
-from lift.ir.primitives import IF, is_call
+from lift.ir.primitives import IF, is_call, literal_value
 from lift.ir.prover import TRUE, Condition, compare, in_range, negate, prove
-from lift.ir.scalars import implied
+from lift.ir.scalars import COMPARISONS, implied
 from lift.ir.sizes import OPERATORS, Atom, Operation, Size, maximum, minimum, recombine, size
-from lift.ir.terms import Call, Idx, Lam, Term, Var, instantiate, transform
+from lift.ir.terms import Call, Idx, Lam, Lit, Term, Var, instantiate, transform
+from lift.ir.types import BOOL
 from lift.rewrites.bindings import with_fresh_names
 from lift.rewrites.rule import Context, positive, rule
 from lift.rewrites.rules.loops import is_generate
@@ -46,11 +47,14 @@ def _narrowed(term: Term, index: Var, facts: Sequence[Condition]) -> Term:
             return node
         if isinstance(node, Idx):
             return Idx(recombine(node.size.map_atoms(simpler)))
-        if is_call(node, IF) and index in node.args[0].free:
-            for outcome, branch in ((True, node.args[1]), (False, node.args[2])):
-                otherwise = implied(node.args[0], not outcome)
-                if otherwise != TRUE and prove(negate(otherwise), facts):
-                    return transform(branch, change)
+        if is_call(node, *COMPARISONS.values()) and (test := implied(node)) != TRUE:
+            for outcome, claim in ((True, test), (False, negate(test))):
+                if prove(claim, facts):
+                    return Lit(outcome, BOOL)
+        if is_call(node, IF):
+            first = transform(node.args[0], change)
+            if (known := literal_value(first)) is not None:
+                return transform(node.args[1 if known else 2], change)
         return None
 
     return transform(term, change)

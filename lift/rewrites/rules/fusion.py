@@ -22,7 +22,7 @@ def index_form(program: Term, context: Context) -> Term:
     xs >> Transpose >> Map(f) ~> Generate(n, i => f(Generate(m, j => xs[j][i])))
     xs >> Reduce(op, init) ~> Fold(n, init, (acc, k) => op(acc, xs[k]))
     """
-    return to_index_form(program, context.taken)
+    return to_index_form(program, context.taken, facts=context.facts)
 
 
 @rule("fuse", "loops", None)
@@ -36,7 +36,7 @@ def fuse(program: Term, context: Context, arrays: Any) -> Term:
     known = {var.name for var, value in bindings if is_call(value, GENERATE)}
     if missing := [name for name in names if name not in known]:
         raise RewriteError(f"no `let` binds a Generate to {missing[0]}")
-    return to_index_form(program, context.taken, frozenset(names))
+    return to_index_form(program, context.taken, frozenset(names), context.facts)
 
 
 def _has_bindings(term: Term) -> bool:

@@ -78,7 +78,10 @@ def _arrange(derivation: Derivation, recomputes: bool) -> Derivation:
                 derivation = derivation.apply("fold-elements", Site(stage, loop), {}, reason)
             derivation = derivation.apply("index-form", Site(), {})
             continue
-        wanted = ((v.name, _to_distribute(value, v not in result.free)) for v, value in bindings)
+        wanted = (
+            (v.name, _to_distribute(value, v not in result.free, usual is derivation))
+            for v, value in bindings
+        )
         sites = [
             (stage, loops if loops and derivation.decide(f"{stage}: fission", True, either) else [])
             for stage, loops in wanted
@@ -277,7 +280,7 @@ def _to_turn(stage: Term) -> list[str]:
     return []
 
 
-def _to_distribute(stage: Term, has_readers: bool) -> list[str]:
+def _to_distribute(stage: Term, has_readers: bool, has_tiles: bool) -> list[str]:
     """The loops whose bindings keep a stage from being a view, or a product from being tiled."""
     nest = Nest.of(stage.args[-1] if is_call(stage, SCAN, REDUCE_BY_INDEX) else stage, [GENERATE])
     bindings, rest = unlet(nest.body)
@@ -293,4 +296,6 @@ def _to_distribute(stage: Term, has_readers: bool) -> list[str]:
         and stored <= byte_size(stage.type)
     )
     tiles = stored <= _MAX_STORED_BYTES and any(reuses(nest.body, v.index) for v in nest.loops)
-    return [loop.name for loop in reversed(nest.loops)] if frees_view or tiles else []
+    return (
+        [loop.name for loop in reversed(nest.loops)] if frees_view or (tiles and has_tiles) else []
+    )
