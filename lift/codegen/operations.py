@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from lift.codegen.dialects import Dialect, VectorType, mask_of
+from lift.codegen.dialects import C, Dialect, VectorType, mask_of
 from lift.ir.prover import RELATIONS
 from lift.ir.types import BOOL, FLOAT32, INT, SCALARS, Scalar
 
@@ -73,6 +73,11 @@ _PAIR_DOTS = {
         "defined(__AVX512BW__) && defined(__clang__)": "512(x.h, y.h)",
         "defined(__AVX512BW__)": "512_mask(x.h, y.h, x.w, 0xffff)",
     },
+}
+# By the number of 64-bit lanes: the feature that GCC needs, and its lookup of bytes in a table.
+_LOOKUPS = {
+    4: ("__AVX2__", "__builtin_ia32_pshufb256(table, {})"),
+    8: ("__AVX512BW__", "__builtin_ia32_pshufb512_mask(table, {}, table, -1)"),
 }
 _REINTERPRET = "union {{ {T} from; {R} to; }} x = {{a}};\nreturn x.to;"
 _SATURATE = "return a != a ? 0 : a <= {least}.0f ? {low} : a >= {beyond}.0f ? {high} : ({R})a;"
@@ -286,6 +291,13 @@ class Operations:
             return self._to_whole(name, result, lanes)
         if name == "decode" and lanes > 1:
             return self._decode(operand, lanes)
+        if (
+            name == "PopCount"
+            and result.bits == 64
+            and lanes in _LOOKUPS
+            and isinstance(dialect, C)
+        ):
+            return self._pop_count(result, lanes)
         if name == "PairDot" and lanes > 2:
             return self._pair_dot(result, lanes)
         if lanes > 1:
@@ -362,6 +374,21 @@ class Operations:
             f"x = {choose('size < {special}', 'x', beyond)};\n"
             f"return {dialect.reinterpret(floats, 'x | ((code > {magnitude}) & ~0x7fffffff)')};"
         ).format(**facts)
+
+    def _pop_count(self, scalar: Scalar, lanes: int) -> str:
+        """Half-bytes are looked up, and each lane's counts added. Clang does so unasked."""
+        feature, lookup = _LOOKUPS[lanes]
+        counts = ", ".join(str((k % 16).bit_count()) for k in range(8 * lanes))
+        low, high = (lookup.format(f"(bytes){part} & 15") for part in ("a", "(a >> 4)"))
+        total = f"__builtin_ia32_psadbw{64 * lanes}(low + high, (bytes){{0}})"
+        return (
+            f"#if defined({feature}) && !defined(__clang__)\n"
+            f"typedef char bytes __attribute__((vector_size({8 * lanes})));\n"
+            f"bytes table = {{{counts}}};\n"
+            f"bytes low = {low};\nbytes high = {high};\n"
+            f"return ({self.type(scalar, lanes)}){total};\n"
+            f"#else\n{self._by_lane('PopCount', [scalar], scalar, lanes)}\n#endif"
+        )
 
     def _pair_dot(self, scalar: Scalar, lanes: int) -> str:
         type, vector = self.type(scalar, lanes), f"__attribute__((vector_size({4 * lanes})))"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -202,17 +202,18 @@ class _Separator:
 
     def _operand(self, factor: Term, steps: Sequence[Var], role: str, ahead: list[Binding]) -> Term:
         """A factor as a read of an array, in the case of an activation with any padding."""
-        if role == "input" and is_call(factor, IF) and is_guard(factor.args[0]):
-            test, inside, outside = factor.args
-            if literal_value(outside) == 0 and _is_padded_read(inside):
-                return IF(test, inside, outside)
-        array = indexed(factor)[0]
+        guards = list(_guards(factor)) if role == "input" else []
+        array = indexed(guards[-1].args[1] if guards else factor)[0]
         if isinstance(array, Var) and not (role == "weights" and _hides_channels(factor, steps)):
             return factor
         own = [step for step in steps if step in factor.free]
         moved, value = self._visit(nest(own, factor))
         ahead += [*moved, self._new(self._context.fresh(f"{self._layer}_{role}"), value)]
-        return element(ahead[-1][0], *map(size, own))
+        read = element(ahead[-1][0], *map(size, own))
+        # Under one bit, padding differs from a value of 0, so it must still show.
+        for guard in reversed(guards):
+            read = IF(guard.args[0], read, guard.args[2])
+        return read
 
 
 def _with_names(term: Term, names: Mapping[str, str]) -> Term:
@@ -236,11 +237,11 @@ def _indices(term: Term) -> list[Var]:
     return [each for each in term.free if isinstance(each, Var) and each.extent is not None]
 
 
-def _is_padded_read(term: Term) -> bool:
-    if is_call(term, IF):
-        test, inside, outside = term.args
-        return is_guard(test) and literal_value(outside) == 0 and _is_padded_read(inside)
-    return isinstance(indexed(term)[0], Var)
+def _guards(term: Term) -> Iterator[Call]:
+    """The nested `if`s that pad a value with zeros, outermost first."""
+    while is_call(term, IF) and is_guard(term.args[0]) and literal_value(term.args[2]) == 0:
+        yield term
+        term = term.args[1]
 
 
 def _hides_channels(read: Term, steps: Sequence[Var]) -> bool:

@@ -110,3 +110,11 @@ def test_an_input_that_gives_a_size_is_no_longer_one():
     q = int8(lift.parse(source).bind(W=W), [(3, X)])
     assert q.program.inputs == ("x",)
     assert q.program.interpret(X).shape == (3,)
+
+
+def test_padding_around_a_computed_activation_has_no_sign():
+    source = """def f(w: [3]Float32, x: [12]Float32) = Generate(12, i => Sum(Generate(3, k =>
+                  if 1 <= i + k && i + k < 13 then w[k] * Max(x[i + k - 1], -1) else 0)))"""
+    w, x = np.float32([1, -1, -1]), np.sign(X)
+    q = lift.quantize(lift.parse(source).bind(w=w), [x], "one-bit", target="c")
+    assert_close(q.program.interpret(x), np.correlate(x, w, "same") * scales_of(q)[0])

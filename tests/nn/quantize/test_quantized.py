@@ -96,3 +96,15 @@ def test_infinities_do_not_set_a_scale():
 def test_what_is_refused(change, message):
     with pytest.raises(lift.LiftError, match=message):
         lift.quantize(**{"program": NETWORK, "samples": SAMPLES} | change, target="c")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["squeezenet", "shufflenet"])
+def test_a_whole_network_stays_near_onnxruntime(name):
+    networks = pytest.importorskip("networks")
+    model = networks.light_model(name, logits=True)
+    inputs = networks.random_inputs(model)
+    q = lift.quantize(lift.from_onnx(model), [inputs])
+    assert len(scales_of(q)) == sum(node.op_type in ("Conv", "Gemm") for node in model.graph.node)
+    (expected,) = networks.onnxruntime_results(model, inputs)
+    assert np.linalg.norm(q.program(**inputs) - expected) < 0.1 * np.linalg.norm(expected)
