@@ -14,13 +14,13 @@ from lift.ir.errors import LiftError
 
 _GROUPS = (
     *("products", "contractions", "streams", "convolutions", "networks", "nests"),
-    *("algorithms", "stencils", "libraries", "classics", "shapes", "overhead", "ablation"),
-    "one_bit",
+    *("algorithms", "stencils", "video", "libraries", "classics", "shapes", "overhead", "ablation"),
+    "one_bit", "varying",
     *("accelerators", "gpu_loads", "gpu", "gpu_convolutions", "space", "course"),
 )
 _LONG_GROUPS = (
     *("tuned_products", "tuned_stencils", "tuned_examples", "searches"),
-    *("tuned_convolutions", "tuned_networks", "compiling"),
+    *("tuned_convolutions", "tuned_networks", "compiling", "hog"),
 )
 """These run only when they are named."""
 

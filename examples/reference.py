@@ -37,6 +37,13 @@ def blur(image):
     return _correlate(np.pad(image, 1, "edge"), np.outer(BINOMIAL, BINOMIAL))
 
 
+def classifier(weights, biases, x, label, rate):
+    scores = weights @ x + biases
+    chances = softmax(scores[None])[0]
+    errors = rate * (chances - (np.arange(len(biases)) == label))
+    return weights - np.outer(errors, x), biases - errors, scores.argmax(), -np.log(chances[label])
+
+
 def conv(image, filters, bias):
     windows = sliding_window_view(np.pad(image, ((0, 0), (1, 1), (1, 1))), (3, 3), (1, 2))
     sums = np.einsum("cyxij,ocij->oyx", windows, filters, optimize=True)
@@ -45,6 +52,13 @@ def conv(image, filters, bias):
 
 def dense(W, B, X):
     return np.maximum(W @ X + B, 0)
+
+
+def diffusion(image, contrast):
+    around = np.pad(image, 1, "edge")
+    sides = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
+    change = 0.2 * sum((x - image) / (1 + ((x - image) / contrast) ** 2) for x in sides)
+    return image + change, abs(change)
 
 
 def dot(xs, ys):
@@ -165,6 +179,14 @@ def scal(alpha, xs):
 def softmax(rows):
     e = np.exp(rows - rows.max(1, keepdims=True))
     return e / e.sum(1, keepdims=True)
+
+
+def spectrum(power, frame, noise):
+    frequencies = np.fft.fft2(frame)
+    now = abs(frequencies) ** 2 / frame.size
+    mean = np.where(power == 0, now, 0.9 * power + 0.1 * now)
+    gain = 1 - noise**2 / np.maximum(mean, noise**2)
+    return mean, np.fft.ifft2(frequencies * gain).real
 
 
 def spmv(values, columns, starts, x):

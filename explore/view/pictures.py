@@ -17,6 +17,9 @@ Floats = NDArray[np.float64]
 
 _NOT_FINITE = (1.0, 0.0, 1.0)
 _NEGATIVE, _POSITIVE = np.array([0.3, 0.62, 1.0]), np.array([1.0, 0.62, 0.25])
+_HEAVY_TAIL = 100
+_UNDERSHOOT = 0.1
+"""A picture that a filter has pushed only this far below 0 is still grey."""
 _LEAST_SIDE = 5
 """A last dimension of 2 or 3 holds a pixel's parts only under two that are at least this long."""
 
@@ -67,15 +70,22 @@ def _arranged(array: NDArray[Any]) -> tuple[str, NDArray[Any]]:
 
 
 def _levels(shown: Floats, low: float, high: float) -> tuple[Floats, str]:
-    if low < 0:
-        most = max(-low, high)
+    most = max(-low, high)
+    # A few huge values, as in a spectrum, would leave all the others black.
+    usual = np.quantile(abs(np.nan_to_num(shown)), 0.9)
+    unit = usual if 0 < usual < most / _HEAVY_TAIL else None
+    scale = ", on a logarithmic scale" * bool(unit)
+
+    def level(x: Any) -> Any:
+        return np.arcsinh(x / unit) if unit else x
+
+    if low < -_UNDERSHOOT * high:
         hues = np.where(shown[..., None] < 0, _NEGATIVE, _POSITIVE)
-        return hues * abs(
-            shown[..., None]
-        ) / most, f"blue is {-most:.4g}, black 0, orange {most:.4g}"
-    low = low if low < high else 0
-    grey = (shown - low) / (high - low or 1)
-    return np.stack([grey] * 3, -1), f"black is {low:.4g}, white {high or 1:.4g}"
+        key = f"blue is {-most:.4g}, black 0, orange {most:.4g}{scale}"
+        return hues * level(abs(shown[..., None])) / level(most), key
+    low, high = (low, high) if low < high else (0, high or 1)
+    grey = (level(shown) - level(low)) / (level(high) - level(low))
+    return np.stack([grey] * 3, -1), f"black is {low:.4g}, white {high:.4g}{scale}"
 
 
 def _colour(shown: Floats, low: float, high: float) -> tuple[Floats, str]:

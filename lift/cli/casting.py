@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, repeat, zip_longest
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lift.cli import files
 from lift.cli.data import instance_to_inspect, randomised, read_values
-from lift.cli.frames import Frames, frames_of
+from lift.cli.frames import Frames, frames_of, is_image, read_frame
 from lift.cli.loading import as_name
 from lift.cli.request import Request
 from lift.cli.shapes import known_type
@@ -53,7 +54,7 @@ class Cast:
 
     def place(self, position: int) -> str:
         labels = [source.label(position) for source in self.sources.values()]
-        return " and ".join(labels) or f"step {position + 1}"
+        return " and ".join(dict.fromkeys(labels)) or f"step {position + 1}"
 
 
 def with_named_frames(template: Template, words: Sequence[str] | None) -> list[str]:
@@ -71,19 +72,25 @@ def with_first_frames(
     """The request for one step; the sources of frames; and the numbers that fill whole arrays."""
     request = request.renamed(template.aliases)
     arrange(list(template.declared), (), dict.fromkeys([*template.declared, *request.values]))
-    values, sources, fills = dict(request.values), {}, {}
+    sources: dict[str, Frames] = {}
+    arrays, fills = dict(request.arrays), {}
     for name, text in request.values.items():
-        if source := frames_of(text, template.declared[name]):
-            sources[name] = source
-        elif text != "first" and isinstance(known_type(template, name), Array):
-            number = files.parse_number(text.strip()) if "," not in text else None
-            fills |= {} if number is None else {name: number}
-    arrays = {name: source.first() for name, source in sources.items()}
-    for name in [name for name, text in values.items() if text == "first"]:
+        declared = template.declared[name]
+        number = None if "," in text else files.parse_number(text.strip())
+        if number is not None:
+            if isinstance(known_type(template, name), Array):
+                fills[name] = number
+        elif text == "first":
+            continue
+        elif source := frames_of(text, declared):
+            sources[name], arrays[name] = source, source.first()
+        elif is_image(Path(text)):
+            arrays[name] = read_frame(Path(text), declared)
+    for name in [name for name, text in request.values.items() if text == "first"]:
         if not sources:
             raise InputError(f"{name}=first needs another input that has frames")
-        arrays[name] = next(iter(arrays.values()))
-    values = {name: x for name, x in values.items() if name not in arrays and name not in fills}
+        arrays[name] = arrays[next(iter(sources))]
+    values = {name: x for name, x in request.values.items() if name not in (*arrays, *fills)}
     return replace(request, values=values, arrays=arrays), sources, fills
 
 
@@ -94,7 +101,8 @@ def cast(
     seed: int | None,
     assume: bool = False,
 ) -> Cast:
-    """State that has no data starts at zero. With a seed, other such inputs are random."""
+    """State that has no data starts at zero. With a seed, other such inputs are random:
+    once if some input has frames, and otherwise in each step."""
     request, sources, fills = with_first_frames(template, request)
     instance = instance_to_inspect(template, request, assume)
     values, types = dict(instance.arguments.values), instance.arguments.types
@@ -108,8 +116,7 @@ def cast(
         hint = f"Give it as {missing[0]}=FOLDER, VIDEO, FILE or NUMBER, or name it with --state."
         raise InputError(f"the input {missing[0]} is missing", hint=hint)
     arguments = randomised(replace(instance.arguments, values=values), missing, [seed or 0])
-    if missing and not sources:
-        sources = {missing[-1]: _random_frames(arguments, missing[-1], seed or 0)}
+    sources = sources or {name: _random_frames(arguments, name, seed or 0) for name in missing}
     return Cast(template, replace(instance, arguments=arguments), state, sources)
 
 

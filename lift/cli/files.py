@@ -50,7 +50,8 @@ def read_value(text: str) -> object:
     if suffix not in _READERS:
         raise InputError(
             f"{text!r} is neither a number nor a kind of file that Lift reads",
-            hint=f"Give a number such as -1.5, True, False, or a {_either(_READERS)} file.",
+            hint=f"Give a number such as -1.5, True, False, or a {_either(_READERS)} file. "
+            "A folder or a video needs --stream.",
         )
     return _READERS[suffix](path)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -37,41 +37,47 @@ class Frames:
 
 def frames_of(text: str, declared: Type | None) -> Frames | None:
     """What the VALUE of `NAME=VALUE` names, unless that is a single value."""
-    path, shape = Path(text), shape_of(declared)[0] if declared else None
-    suffix = path.suffix.lower()
-    if not (path.is_dir() or suffix in (*video.READ, ".npy")) and (suffix or not _is_path(text)):
-        return None
-
-    def fitted(pixels: video.Pixels) -> video.Pixels:
-        return pixels if shape is None else _fitted(pixels, [length.constant for length in shape])
+    path = Path(text)
 
     def numbered(position: int) -> str:
         return f"frame {position + 1} of {path}"
 
-    if suffix in video.READ and not path.is_dir():
-        return Frames(lambda: map(fitted, video.read_video(path)), numbered, video.rate_of(path))
-    if suffix == ".npy" and not path.is_dir():
-        stack: Any = files.read_value(text)
-        is_stack = shape is not None and stack.ndim == len(shape) + 1
-        return Frames(lambda: iter(stack), numbered) if is_stack else None
+    def decoded() -> Iterator[video.Pixels]:
+        return (_fitted(pixels, declared) for pixels in video.read_video(path))
 
-    def read(file: Path) -> Any:
-        is_image = file.suffix.lower() in _IMAGES
-        return fitted(files.read_image(file, _FORMATS)) if is_image else files.read_value(str(file))
-
-    listed = _listed(path)
-    return Frames(lambda: map(read, listed), lambda position: str(listed[position]))
+    if path.is_dir() or not path.suffix:
+        listed = _listed(path)
+        return Frames(lambda: (read_frame(x, declared) for x in listed), lambda k: str(listed[k]))
+    if path.suffix.lower() in video.READ:
+        return Frames(decoded, numbered, video.rate_of(path))
+    stack = None if declared is None else _stack(text, len(shape_of(declared)[0]) + 1)
+    return None if stack is None else Frames(lambda: iter(stack), numbered)
 
 
-def _is_path(text: str) -> bool:
-    """Unlike a number, `True` or `first`."""
-    return files.parse_number(text.strip()) is None and text != "first"
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in _IMAGES
 
 
-def _fitted(pixels: video.Pixels, shape: Sequence[int | None]) -> video.Pixels:
+def read_frame(path: Path, declared: Type | None) -> Any:
+    if is_image(path):
+        return _fitted(files.read_image(path, _FORMATS), declared)
+    return files.read_value(str(path))
+
+
+def _stack(text: str, rank: int) -> Any:
+    """The array in a file, if it has this rank. A table has it only if it needs it."""
+    if not (files.is_table(text) or text.lower().endswith(".npy")):
+        return None
+    array: Any = files.read_value(text)
+    array = array.squeeze() if files.is_table(text) else array
+    return array if array.ndim == rank else None
+
+
+def _fitted(pixels: video.Pixels, declared: Type | None) -> video.Pixels:
     """Grey or in colour, as the program takes it: neither a video nor a mixed folder says."""
     from PIL import Image
 
+    shape = [length.constant for length in shape_of(declared)[0]] if declared else []
     if len(shape) == 3 and shape[2] in (3, None):
         return pixels if pixels.ndim == 3 else np.stack([pixels] * 3, -1)
     if len(shape) == 2 or (len(shape) == 3 and shape[2] == 1):
@@ -87,7 +93,7 @@ def _listed(folder: Path) -> list[Path]:
     except OSError as error:
         raise InputError(f"can't read {folder} as a folder of frames: {error.strerror}") from None
     own = [path for path in shown if not path.is_dir()]
-    images = [path for path in own if path.suffix.lower() in _IMAGES]
+    images = [path for path in own if is_image(path)]
     frames = images or [path for path in own if path.suffix.lower() == ".npy"]
     if not frames:
         hint = f"The frames are files that end in {', '.join(_IMAGES)} or .npy."

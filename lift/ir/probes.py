@@ -56,7 +56,7 @@ def with_probes(function: Function) -> tuple[Function, list[str]]:
         if term.op is MARK:
             values[_name(term)] = named(_name(term), hoisted(term.args[1]))
             return hoisted(term.args[2])
-        inner = [arg for arg in term.args if isinstance(arg, Lam)]
+        inner: list[Term] = [arg for arg in term.args if isinstance(arg, Lam)]
         inner += term.args[1:] if term.op is IF else ()
         call = with_children(term, [a if a in inner else hoisted(a) for a in term.args])
         for mark in _marks(call):

@@ -77,6 +77,17 @@ def test_a_stream_with_no_frames_writes_its_state(lift):
     assert lift(f"{RUN} --random --size H=2 --size W=3 --steps 5 --json").json["steps"] == 5
 
 
+def test_tables_give_a_row_or_a_number_for_each_step(lift):
+    Path("xs.csv").write_text("1,2\n3,4\n5,6\n")
+    Path("ks.csv").write_text("0\n1\n1\n")
+    Path("w.csv").write_text("10,100\n")
+    program = "def f(s: Int, xs: [N]Int, k: Int, w: [N]Int) = (s + xs[k] * w[k], s)"
+    line = "run p.lift --target c --stream xs=xs.csv k=ks.csv w=w.csv --json"
+    assert lift(line, program=program).json["state"][0]["values"] == 1010
+    Path("ks.csv").write_text("0\n1\n")
+    assert "k has only 2 frames" in lift(line, 1).err
+
+
 def test_videos(lift, frames):
     pytest.importorskip("av")
     lift("run p.lift --target c --stream in -o exact.mkv", program=SAME)

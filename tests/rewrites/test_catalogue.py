@@ -371,6 +371,9 @@ REFUSALS: list[Case] = [
      "needed before"),
     ("merge", {"arrays": "a,b"},
      "let a = Generate(12, i => xs[i]) in let b = Generate(4, j => xs[j]) in (a, b)", "differ"),
+    ("merge", {"arrays": "a,b", "block": 2},
+     "let a = Generate(4, i => Generate(3, j => xs[i + j])) in "
+     "let b = Generate(4, i => Generate(3, j => xs[i])) in (a, b)", "doesn't divide"),
     ("vectorise", {}, LOOP, "its length is 12"),
     ("vectorise", {}, "Generate(4, i => Scan(Add, 0, xs)[i])", "it makes an array"),
     ("vectorise", {}, "Generate(2, i => A[i])", "its elements are arrays"),

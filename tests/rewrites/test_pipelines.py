@@ -79,9 +79,12 @@ def test_harris_stores_no_whole_image():
     assert compiled.stats.temporary_bytes < image.nbytes / 4
 
 
-def test_results_that_share_their_inputs_are_one_pass():
-    b, f = whole_numbers(300, 200, 3), whole_numbers(300, 200, 3, seed=1)
+@pytest.mark.parametrize(("width", "block"), [(200, None), (208, 16)])
+def test_results_that_share_their_inputs_are_one_pass(width, block):
+    b, f = whole_numbers(300, width, 3), whole_numbers(300, width, 3, seed=1)
     compiled = compile_for(AVX2, lift.load(EXAMPLES / "background.lift"), b, f)
+    merges = [step.parameters for step in compiled.derivation if step.rule == "merge"]
+    assert [each.get("block") for each in merges] == [block]
     updated, distance = compiled(b, f)
     assert_allclose(updated, 0.999 * b + 0.001 * f, atol=1e-6)
     assert_array_equal(distance, abs(b - f).sum(-1))

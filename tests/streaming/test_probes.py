@@ -35,6 +35,8 @@ def test_elsewhere_it_is_its_value():
     assert program.emit(0, XS, target="c") == plain.emit(0, XS, target="c")
     assert program.interpret(0, XS) == ((XS**2).sum(), 0)
     assert str(program.rewrite("map-fusion")) == str(plain.rewrite("map-fusion"))
+    rule = 'rule r = Probe("a", Abs(Abs(x))) ~> Probe("b", Abs(x))\ndef f(y: Int) = Abs(Abs(y))'
+    assert str(lift.parse(rule).rewrite("r")).split() == ["def", "f(y:", "Int)", "=", "Abs(y)"]
     assert not probes('(s, Probe("x", xs))', probes=False)
 
 

@@ -131,7 +131,7 @@ function connect() {
   const boxes = cards.map((card) => {
     const { left, top, width, height } = card.getBoundingClientRect();
     const [x, y] = [left - origin.left, top - origin.top];
-    return { left: x, right: x + width, y: y + height / 2 };
+    return { left: x, right: x + width, top: y, bottom: y + height, y: y + height / 2 };
   });
   const arrow = (kind, to, way) => [
     svg(`path.${kind}`, { d: `${way} H${to.left - 2}` }),
@@ -141,9 +141,7 @@ function connect() {
   const edges = shown.fields.map(({ kind, name, sources }, k) => {
     const own = boxes[k];
     const forward = sources.map((source) => {
-      const from = boxes[source];
-      const bend = (from.right + own.left) / 2;
-      const way = `M${from.right} ${from.y} C${bend} ${from.y} ${bend} ${own.y} ${own.left - 8} ${own.y}`;
+      const way = route(boxes[source], own, boxes);
       return arrow([source, k].includes(selected) ? "selected" : "plain", own, way);
     });
     if (kind !== "next") return forward;
@@ -153,6 +151,24 @@ function connect() {
     return [forward, arrow("loop", to, way)];
   });
   fill(lines, edges);
+}
+
+/** Past each column between two cards, an edge takes the gap that is nearest to its way. */
+function route(from, to, boxes) {
+  const between = boxes.filter(({ left, right }) => left > from.right && right < to.left);
+  const columns = Map.groupBy(between, ({ left }) => left);
+  let [x, y] = [from.right, from.y];
+  let way = `M${x} ${y}`;
+  const curve = (toX, toY) => ` C${(x + toX) / 2} ${y} ${(x + toX) / 2} ${toY} ${toX} ${toY}`;
+  for (const left of [...columns.keys()].sort((a, b) => a - b)) {
+    const column = columns.get(left);
+    const straight = (y + to.y) / 2;
+    const hit = column.find(({ top, bottom }) => top - 8 < straight && straight < bottom + 8);
+    const level = !hit ? straight : straight < hit.y ? hit.top - 8 : hit.bottom + 8;
+    way += `${curve(left, level)} H${column[0].right}`;
+    [x, y] = [column[0].right, level];
+  }
+  return way + curve(to.left - 8, to.y);
 }
 
 function refresh() {

@@ -12,9 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from lift.ir.errors import RewriteError
-from lift.ir.machine import Machine
 from lift.ir.nests import Nest, loop_of
-from lift.ir.patterns import GENERATE, UNZIP, length_of
+from lift.ir.patterns import GENERATE, UNZIP
 from lift.ir.primitives import is_call
 from lift.ir.regions import window
 from lift.ir.sizes import Symbol
@@ -29,12 +28,17 @@ from lift.rewrites.rules.tails import has_tail
 from lift.rewrites.scheduling.cursor import Cursor, label
 from lift.rewrites.scheduling.digits import straighten
 from lift.rewrites.scheduling.fusion import reuses
+from lift.rewrites.scheduling.merging import REASON, go_by_pixels, is_large, result_groups
 from lift.rewrites.scheduling.work import arithmetic, reads, trip_count
 from lift.rewrites.strategy import Strategy
 
 _BYTES_PER_CYCLE = 8
 """What one core moves to or from memory."""
 _MAX_GROUP = 8
+_BLOCK = 16
+"""Memory is idle while a second result reads its row from the cache, but not for so few pixels."""
+_LIGHT = 16
+"""An element with more operations than this doesn't wait for memory."""
 _STRIPS_PER_CORE = 4
 _RUNS_PER_CORE = 2
 _MIN_OVERLAP = 1.15
@@ -79,27 +83,17 @@ def _outer_loop(stage: Term) -> Call | None:
 
 def _merge_results(cursor: Cursor) -> None:
     """Results that read the same large array, row for row, share one pass over it."""
-    stages = cursor.stages()
-    read = frozenset().union(*(value.free for _, value in stages))
-    groups: list[tuple[list[str], object, set[Symbol]]] = []
-    for var, value in stages:
-        if var in read or _outer_loop(value) is not value or cursor.is_constant(value):
+    for members in result_groups(cursor, lambda stage: _outer_loop(stage) is stage):
+        names, stages = list(members), list(members.values())
+        if not cursor.derivation.decide(f"merge {', '.join(names)}", True, either):
             continue
-        large = {v for v in value.free if isinstance(v, Var) and _is_large(v, cursor.machine)}
-        for names, length, shared in groups:
-            if length == length_of(value) and shared & large and len(names) < _MAX_GROUP:
-                names.append(var.name)
-                break
-        else:
-            groups.append(([var.name], length_of(value), set(large)))
-    reason = "they read the same array, which then comes from memory once"
-    for names in (names for names, _, _ in groups if len(names) > 1):
-        if cursor.derivation.decide(f"merge {', '.join(names)}", True, either):
-            cursor.derivation = cursor.derivation.apply("merge", Site(), {"arrays": names}, reason)
-
-
-def _is_large(array: Var, machine: Machine) -> bool:
-    return byte_size(array.type) > machine.l2_bytes // 2
+        merged: dict[str, object] = {"arrays": names}
+        is_light = all(arithmetic(Nest.of(stage).body) <= _LIGHT for stage in stages)
+        if go_by_pixels(stages, _BLOCK) and cursor.derivation.decide(
+            f"interleave {', '.join(names)}", is_light, either
+        ):
+            merged["block"] = _BLOCK
+        cursor.derivation = cursor.derivation.apply("merge", Site(), merged, REASON)
 
 
 @dataclass(frozen=True)
@@ -147,7 +141,7 @@ class _Strips:
             "it holds results that share one pass over their input": is_call(value, UNZIP),
             "it is a result": stage in self._results,
             "it is known before any call": self._cursor.is_constant(value),
-            "it fits the cache": not _is_large(stage, self._machine),
+            "it fits the cache": not is_large(stage, self._machine),
             "it has no loop over rows, or is tiled as a product": _outer_loop(value) is None,
             "its readers don't take it a few rows at a time, together": True,
         }
@@ -187,7 +181,7 @@ class _Strips:
         """The rows of a producer that the group's strips need, if only the group reads it."""
         value, readers = self._stages[producer], self._readers[producer]
         is_private = producer not in self._results and all(reader in group for reader in readers)
-        loop = _outer_loop(value) if is_private and _is_large(producer, self._machine) else None
+        loop = _outer_loop(value) if is_private and is_large(producer, self._machine) else None
         if loop is not value or loop is None or self._cursor.is_constant(value):
             return None
         needs = []

@@ -6,6 +6,7 @@ from lift.ir.errors import LiftError
 from lift.ir.nests import is_lowered
 from lift.rewrites.convolution.choosing import choose_algorithms
 from lift.rewrites.derivation import Derivation
+from lift.rewrites.gpu.merging import merge_results
 from lift.rewrites.gpu.schedule import schedule_stage
 from lift.rewrites.scheduling.constants import fold_constants
 from lift.rewrites.scheduling.fusion import arrange_stages
@@ -25,6 +26,7 @@ def default() -> Strategy:
         >> fold_constants
         >> choose_layouts
         >> choose_algorithms
+        >> merge_results
         >> each_stage(schedule_stage)
     )
 

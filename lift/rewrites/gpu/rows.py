@@ -117,7 +117,7 @@ def share_loops(cursor: Cursor, group: str, items: int) -> None:
 
 def _share(cursor: Cursor, loop: Call, items: int, sharing: Sharing) -> None:
     if loop.op is p.GENERATE:
-        _share_elements(cursor, loop, items)
+        share_elements(cursor, loop, items)
     elif loop.op is p.FOLD:
         cursor.at("group-reduce", loop, "the work-items fold parts, and a tree adds", items=items)
     elif loop.op is p.SCAN and length(loop) > (by := sharing.chunk(loop, items)):
@@ -130,7 +130,7 @@ def _share(cursor: Cursor, loop: Call, items: int, sharing: Sharing) -> None:
         cursor.at("atomic-bins", loop, "the bins fit local memory", items=items)
 
 
-def _share_elements(cursor: Cursor, root: Call, items: int) -> None:
+def share_elements(cursor: Cursor, root: Call, items: int) -> None:
     loops = Nest.of(root, [p.GENERATE]).loops
     if len(loops) > 1:
         cursor.do("collapse", label(root), "the work-items then take all elements in turn")

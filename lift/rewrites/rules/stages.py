@@ -30,7 +30,7 @@ from lift.ir.terms import (
     walk,
 )
 from lift.rewrites.bindings import with_fresh_names
-from lift.rewrites.rule import Context, name_list, rule
+from lift.rewrites.rule import Context, name_list, positive, rule
 
 
 def rows_read(term: Term, array: Var) -> list[Size] | None:
@@ -142,8 +142,10 @@ def _shift(array: Term, index: Var, local: set[Var]) -> int:
 
 
 @rule("merge", "loops", None)
-def merge(program: Term, context: Context, arrays: Any) -> Term:
+def merge(program: Term, context: Context, arrays: Any, block: Any = None) -> Term:
     """Stages of one length share their outer loop, so that what both read is fetched once.
+
+    With a `block`, their rows take turns too, so many elements at a time.
 
     let a = Generate(n, f) in let b = Generate(n, g) in ...
     ~> let (a, b) = Generate(n, i => (f(i), g(i))) >> Unzip in ...
@@ -161,9 +163,27 @@ def merge(program: Term, context: Context, arrays: Any) -> Term:
         raise RewriteError("one of them is needed before the last is computed")
     context.taken.update(var.name for var, _ in bindings)
     i = index_variable(loop_of(loops[0])[0].name, p.length_of(loops[0]))
-    parts = TUPLE(*(instantiate(loop.args[1], i.use) for loop in loops))
+    rows = [instantiate(loop.args[1], i.use) for loop in loops]
+    parts = TUPLE(*rows) if block is None else _in_turns(rows, positive("block", block))
     both = p.UNZIP(with_fresh_names(p.generate(i, parts), context))
     merged = Var(context.fresh("merged"), both.type, fields=tuple(var.name for var in members))
     uses = {var: field(merged, k) for k, var in enumerate(members)}
     rest = substitute(let(bindings[places[-1] + 1 :], result), uses)
     return let([*before, (merged, both)], rest)
+
+
+def _in_turns(rows: list[Term], block: int) -> Term:
+    """A tuple of rows, as one loop that computes a block of each."""
+    loops = [row for row in rows if is_call(row, p.GENERATE)]
+    lengths = {p.length_of(loop).constant for loop in loops}
+    if len(loops) < len(rows) or len(lengths) > 1 or not (length := lengths.pop()):
+        raise RewriteError("a block needs rows that are plain Generates of one known length")
+    if length % block:
+        raise RewriteError(f"{block} doesn't divide the rows' length, {length}")
+    turn = index_variable("turn", length // block)
+
+    def piece(loop: Call) -> Term:
+        k = index_variable(loop_of(loop)[0].name, block)
+        return p.generate(k, instantiate(loop.args[1], idx(size(turn) * block + size(k))))
+
+    return p.UNZIP(p.JOIN(p.generate(turn, p.ZIP(*map(piece, loops)))))
