@@ -15,7 +15,8 @@ from lift.ir.errors import LiftError
 _GROUPS = (
     *("products", "contractions", "streams", "convolutions", "networks", "nests"),
     *("algorithms", "stencils", "video", "libraries", "classics", "shapes", "overhead", "ablation"),
-    "one_bit", "varying",
+    "one_bit",
+    "varying",
     *("accelerators", "gpu_loads", "gpu", "gpu_convolutions", "space", "course"),
 )
 _LONG_GROUPS = (

@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface; everything else may change.
 """
 
-from lift import edition, strategies  # noqa: F401 - `edition` notes the time, and must come first
+from lift import edition, strategies, vision  # noqa: F401 - `edition` notes the time, first of all
 from lift.compiled import Compiled
 from lift.ir.errors import LiftError, LiftWarning
 from lift.nn.onnx import from_onnx
@@ -24,6 +24,7 @@ __all__ = [
     "parse",
     "quantize",
     "strategies",
+    "vision",
 ]
 
 

@@ -123,7 +123,7 @@ def _rows_share(root: Term, rows: Part, along: Part) -> bool:
     row, lane = (next(v.index for v in nest.loops if v.name == p.name) for p in (rows, along))
     if not 1 < (size(row.extent or 0).constant or 0) <= _SHARING_ROWS:
         return False
-    checks = [n for n in walk(nest.body) if is_call(n, IN_RANGE) and lane in n.free]
+    checks: list[Term] = [n for n in walk(nest.body) if is_call(n, IN_RANGE) and lane in n.free]
     uses = checks or [read.term for read in reads(nest.body) if lane in read.term.free]
     return bool(uses) and all(row not in use.free for use in uses)
 
