@@ -109,12 +109,17 @@ def _groups(statements: ir.Block) -> Iterator[ir.Block]:
         group.append(statement)
         nodes = list(ir.contents([statement]))
         count = sum(isinstance(node, ir.For) for node in nodes)
-        is_large = any(isinstance(n, ir.Store) and n.buffer.bytes > STACK_BYTES for n in nodes)
+        is_large = any(isinstance(n, ir.Store) and _is_large(n.buffer) for n in nodes)
         loops += count
         if loops >= _LOOPS_PER_KERNEL or (count and is_large):
             yield tuple(group)
             group, loops = [], 0
     yield tuple(group)
+
+
+def _is_large(buffer: Buffer) -> bool:
+    """One that varies is most likely small, or its loop would be parallel."""
+    return buffer.varying is None and buffer.bytes > STACK_BYTES
 
 
 def _connect(pieces: list[Piece], known: Container[Symbol]) -> list[Piece]:

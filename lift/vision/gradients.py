@@ -59,7 +59,7 @@ def hog_pyramid(
     The first octave's images are resized from the original, and each other is half of an earlier.
     """
     pixels, cell, norm = pixels_of(image), count("cell", cell, least=2), _norm(magnitude)
-    octaves, interval = count("octaves", octaves), count("interval", interval)
+    octaves, interval = count("octaves", octaves, most=32), count("interval", interval, most=1000)
     if cell % 2:
         raise InputError(f"cell must be even, so that the finest levels can halve it, not {cell}")
     scales = [2 ** (-k / interval) for k in range(octaves * interval)]
@@ -70,11 +70,12 @@ def hog_pyramid(
     features = _room([(shapes[k], side) for k, side in levels])
     fine, coarse = features[:interval], features[interval:]
     where = Device(target, device)
-    original = where.lines(pixels) if fine[0].size else None
-    for step in range(interval):
-        if original is None or not fine[step].size:
-            break
-        lines = where.resized(original, *shapes[step])
+    for step in (k for k in range(interval) if fine[k].size):
+        if step == 0:
+            lines = where.lines(pixels)
+            original = where.compact(pixels, lines)
+        else:
+            lines = where.resized(original, *shapes[step])
         where.run("hogs", lines, (), (norm, cell, cell // 2), (coarse[step], fine[step]))
         for k in range(step + interval, len(scales), interval):
             if coarse[k].size:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -40,11 +40,15 @@ class Device:
     target: Any = None
     device: str | None = None
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.target, Hashable) and isinstance(self.device, Hashable)):
+            raise InputError("a target and a device are given by their names")
+
     def run(
         self, entry: str, image: Any, sizes: Sequence[int], fixed: Sequence[int], out: Any = None
     ) -> Any:
         """A def of `programs.lift`, on an image, sizes that vary, and ones that don't."""
-        channels = image.shape[-1 if entry == "lines" else 1]
+        channels = image.shape[-1 if entry.startswith("lines") else 1]
         key = self, entry, image.dtype, channels, *fixed
         if key not in _builds:
             program = _program(entry)
@@ -58,9 +62,16 @@ class Device:
         found: Lines = self.run("lines", np.atleast_3d(pixels), (), ())
         return found
 
+    def compact(self, pixels: NDArray[Any], lines: Lines) -> NDArray[Any]:
+        """The lines of these pixels, as bytes if they were: those are quicker to resize."""
+        if pixels.dtype != np.uint8:
+            return lines
+        found: NDArray[Any] = self.run("lines_of_bytes", np.atleast_3d(pixels), (), ())
+        return found
+
     def resized(self, lines: Lines, height: int, width: int) -> Lines:
         old = lines.shape[::2]
-        if old == (height, width):
+        if old == (height, width) and lines.dtype == np.float32:
             return lines
         taps = [_taps(n, count) for n, count in zip(old, (height, width), strict=True)]
         found: Lines = self.run("resize", lines, (height, width), taps)
@@ -69,7 +80,8 @@ class Device:
 
 _VARYING = {
     "lines": ["Length(pixels)", "Length(pixels[0])"],
-    "resize": ["H", "W", "height", "width"],
+    "lines_of_bytes": ["H", "W"],
+    "resize": ["Length(image)", "Length(image[0][0])", "height", "width"],
     "hog": ["H", "W"],
     "hogs": ["H", "W"],
 }
@@ -95,10 +107,10 @@ def pixels_of(image: Any) -> NDArray[Any]:
     return pixels
 
 
-def count(name: str, value: Any, least: int = 1) -> int:
+def count(name: str, value: Any, least: int = 1, most: int = LARGEST) -> int:
     is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not is_whole or not least <= int(value) <= LARGEST:
-        raise InputError(f"{name} must be an integer from {least} to {LARGEST:,}, not {value!r}")
+    if not is_whole or not least <= int(value) <= most:
+        raise InputError(f"{name} must be an integer from {least} to {most:,}, not {value!r}")
     return int(value)
 
 
