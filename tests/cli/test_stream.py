@@ -104,7 +104,7 @@ def test_a_video_is_turned_upright(tmp_path):
     pytest.importorskip("av")
     with video.video_writer(path := tmp_path / "v.mp4", None) as write:
         write(np.pad(np.full((16, 16, 3), 255, np.uint8), ((0, 16), (0, 48), (0, 0))))
-    # The track header's matrix, as a phone that is held upright writes it: a quarter turn clockwise.
+    # The track header's matrix, as an upright phone writes it: a quarter turn clockwise.
     data = bytearray(path.read_bytes())
     at = data.index(b"tkhd") + 44
     data[at : at + 20] = np.array([0, 1 << 16, 0, -1 << 16, 0], ">i4").tobytes()
