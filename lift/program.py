@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from lift.compiled import Compiled, signature
 from lift.compiled_for_many import CompiledForMany
 from lift.guard import guarded
 from lift.inputs import Value, accept, arrange, first_on_device, held_copy, renamed
-from lift.ir.errors import InputError, ProgramError
+from lift.ir.errors import InputError, LiftError, ProgramError
 from lift.ir.memo import cached_property
 from lift.ir.terms import Function
 from lift.outputs import as_targets
@@ -80,10 +81,14 @@ class Program:
             return self._compile(instance, target)
         if self._for_many and self._for_many._serves(arguments):
             return self._for_many
-        compiled = self._compile(instance, target, self._seen.worth_varying(instance, target))
-        if isinstance(compiled, CompiledForMany):
-            self._for_many = compiled
-        return compiled
+        # Some programs can't have open sizes, and nobody has asked for them.
+        with suppress(LiftError):
+            if varying := self._seen.worth_varying(instance, target):
+                compiled = self._compile(instance, target, varying)
+                assert isinstance(compiled, CompiledForMany)
+                self._for_many = compiled
+                return compiled
+        return self._compile(instance, target)
 
     @guarded
     def interpret(self, /, *args: Any, **named: Any) -> Any:

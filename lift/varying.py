@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from lift.dimensions import named_types, names_in, open_function, solved
-from lift.ir.errors import InputError, LiftError
+from lift.ir.errors import InputError
 from lift.rewrites.cpu.varying import loses_little
 from lift.syntax.modules import suggest
 from lift.targets import KernelTarget, Target
@@ -75,6 +75,7 @@ class ShapesSeen:
         self._template, self._bound = template, bound
         self._calls: list[Mapping[str, Any]] = []
         self._tried: set[frozenset[str]] = set()
+        """The sizes that it is no use to leave open."""
 
     def worth_varying(self, instance: Instance, target: Target[Any]) -> frozenset[str]:
         """Note a new shape. These are the sizes to leave open from now on, if any."""
@@ -86,13 +87,10 @@ class ShapesSeen:
         names = frozenset(name for name in latest if any(c[name] != latest[name] for c in calls))
         if len(calls) < MANY_SHAPES or names in self._tried:
             return frozenset()
-        try:
-            found = opened(template, instance, names, target)
-            if found and loses_little(found.start(target, False, self._bound)):
-                self._calls.clear()
-                return names
-        except LiftError:
-            # It has a meaning for each shape, but not for all at once. Nobody asked for that.
-            pass
+        self._calls.clear()
         self._tried.add(names)
-        return frozenset()
+        found = opened(template, instance, names, target)
+        if not (found and loses_little(found.start(target, False, self._bound))):
+            return frozenset()
+        self._tried.remove(names)
+        return names

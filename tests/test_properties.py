@@ -116,6 +116,14 @@ def test_random_rules_keep_the_meaning(sample: Sample, seed: int, steps: int) ->
         assert_same(as_printed(**sample.inputs), expected)
 
 
+@examples(10)
+@given(samples(open_sizes=True), tiny_machines)
+def test_sizes_that_vary_keep_the_meaning(sample: Sample, machine: Machine) -> None:
+    program, expected = reference(sample)
+    compiled = program.compile(**sample.inputs, target=target_for("c", machine), vary=True)
+    assert_same(compiled(**sample.inputs), expected)
+
+
 @examples(60)
 @given(samples())
 def test_finding_units_keeps_the_meaning(sample: Sample) -> None:

@@ -15,6 +15,8 @@ from lift.targets import OpenCLTarget
 from lift.varying import MANY_SHAPES
 
 BOX = "def f(a: [H][W]Int) = a >> Pad2D(1, 2, {}) >> Slide2D(3, 1) >> Map2D(w => Sum(Join(w)))"
+NAMES = ["background", "conv", "gemm", "harris", "histogram", "jacobi2d", "kmeans", "lstm"]
+NAMES += ["mandelbrot", "prefixsum", "softmax", "spmv"]
 DOUBLE = "def f(xs: [N]Int) = xs >> Map(Mul(2))"
 
 
@@ -40,7 +42,7 @@ def builds(monkeypatch):
     return sources
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.lift")))
+@pytest.mark.parametrize("name", NAMES)
 def test_the_examples(name, builds):
     compiled = lift.load(EXAMPLES / f"{name}.lift").compile(
         *inputs_of(name, 1), target="c", vary=True
