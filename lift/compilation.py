@@ -82,7 +82,8 @@ def compiled(
         collect()
     code, kept, entry = target.code_for(derivation, host), None if is_large else derivation, None
     del derivation
-    if record and (is_large or time.thread_time() - started >= LEAST_SECONDS):
+    serves_many = bool(start.function.varying)
+    if record and (is_large or serves_many or time.thread_time() - started >= LEAST_SECONDS):
         assert isinstance(target, KernelTarget)
         entry = record.encoded(summary, code, target)
         if is_large:

@@ -7,7 +7,6 @@ from example_inputs import inputs_of
 
 import lift
 from examples.reference import truth
-from lift import compilation
 from lift.compare import difference
 from lift.runtime.devices import opencl_device
 from lift.runtime.toolchain import Toolchain
@@ -133,7 +132,6 @@ def test_a_long_sum_stays_accurate():
 
 
 def test_a_new_process_finds_it_in_the_cache_whatever_its_first_shape(monkeypatch):
-    monkeypatch.setattr(compilation, "LEAST_SECONDS", 0)
     monkeypatch.setattr("lift.records.compiler_digest", lambda: "for sizes")
     source = "def f(a: [H][W]Int, i: Int) = a >> Map(row => let t = toChip(Reverse(row)) in t[i])"
     lift.parse(source).compile(numbers(2, 2), 0, target="c", vary=True)

@@ -14,7 +14,7 @@ from lift.ir.primitives import IN_RANGE, is_call
 from lift.ir.prover import TRUE, compare, prove
 from lift.ir.scalars import COMPARISONS, implied
 from lift.ir.sizes import Symbol, size
-from lift.ir.terms import Call, Idx, Term, Var, walk
+from lift.ir.terms import Call, Idx, Term, Var, size_of, walk
 from lift.ir.varying import is_fixed, with_sizes
 from lift.rewrites.cpu.moves import parallelise, settle_body, settle_folds
 from lift.rewrites.cpu.tiles import Costs
@@ -36,6 +36,7 @@ from lift.rewrites.scheduling.work import (
 _STENCIL_POINTS = 27
 _SHARING_ROWS = 64
 _UNROLLED_ROWS = 4
+_UNROLLED_STEPS = 16
 
 
 def varies(cursor: Cursor) -> bool:
@@ -48,7 +49,7 @@ def varies(cursor: Cursor) -> bool:
 def loses_little(start: Derivation) -> bool:
     """Whether a program is only elementwise nests and small stencils, which need no tiles."""
     body = start.apply("index-form", Site(), {}).function.body
-    steps = (math.prod(map(trip_count, loops_in(n))) for n in walk(body) if is_call(n, FOLD))
+    steps = (_steps(n) for n in walk(body) if is_call(n, FOLD))
     has_chunks = any(is_call(node, SCAN, REDUCE_BY_INDEX) for node in walk(body))
     return not has_chunks and all(count <= _STENCIL_POINTS for count in steps)
 
@@ -84,10 +85,22 @@ def _schedule_nest(cursor: Cursor, root: Call, at_top: bool) -> None:
     shared = [outer.pop()] if outer and _rows_share(root, outer[-1], longest) else []
     reorder(cursor, [*outer, longest, *shared], "the long loop fills the vectors")
     settle_body(cursor, longest.name)
+    _unroll_window(cursor, longest.name)
     tiles = _vectorise(cursor, longest, lanes)
     if at_top:
         is_enough = any(part.extent >= lanes for part in outer)
         parallelise(cursor, outer if is_enough or not tiles else [*outer, *tiles][:1], cycles)
+
+
+def _unroll_window(cursor: Cursor, root: str) -> None:
+    """With strides that only a call knows, each step of a loop pays to find its row."""
+    for fold in [each for each in loops_in(cursor.loop(root)) if each.op is FOLD]:
+        if size_of(fold.args[0]).constant and _steps(fold) <= _UNROLLED_STEPS:
+            cursor.do("unroll", label(fold), "it is a small window", optional=True)
+
+
+def _steps(fold: Term) -> float:
+    return math.prod(map(trip_count, loops_in(fold)))
 
 
 def _fills_lanes(cursor: Cursor, nest: Nest) -> bool:
