@@ -22,7 +22,7 @@ _ENCODINGS = {"Float8": "the bits of E4M3 floats", "Float16": "the bits of IEEE 
 class Role(Enum):
     ARGUMENT = auto()
     FIXED = auto()
-    """A scalar that gives a size, and so is compiled in."""
+    """An input that gives a size, and so is compiled in."""
     WEIGHT = auto()
     RESULT = auto()
 
@@ -72,7 +72,8 @@ class Part:
     def address(self) -> str:
         """Within the function that has its declaration."""
         if self.role is Role.FIXED:
-            return f"&(const {self.c_type}){{{_literal(self.value.item())}}}"
+            items = ", ".join(map(_literal, self.value.ravel().tolist() or [0]))
+            return f"(const {self.c_type}[]){{{items}}}"
         return self.identifier if self.shape or self.role is Role.RESULT else f"&{self.identifier}"
 
 

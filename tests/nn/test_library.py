@@ -68,7 +68,8 @@ def test_a_recurrent_step_is_onnxs(kind, gates, text):
 def test_a_fault_is_shown_at_the_call():
     with pytest.raises(lift.LiftError, match=r"<text>:2:\d+: C == groups \* K") as caught:
         program(
-            "def f(x: [1][3][8][8]Float32, W: [4][2][3][3]Float32, b: [4]Float32) = x >> Conv(W, b, 1, 1)"
+            "def f(x: [1][3][8][8]Float32, W: [4][2][3][3]Float32, b: [4]Float32) = "
+            "x >> Conv(W, b, 1, 1)"
         )
     assert "Conv(W, b, 1, 1)" in str(caught.value)
 

@@ -1,6 +1,7 @@
 """Whole models: their names, sizes, files and faults, in Python and on the command line."""
 
 import pickle
+import subprocess
 import sys
 
 import numpy as np
@@ -136,7 +137,8 @@ def test_an_input_that_gives_a_shape_is_fixed_at_compile_time():
 
 
 def test_initializers_among_the_inputs_and_odd_outputs():
-    text = "net (float[2] x, float[2] w) => (float[2] y, float[2] x, float[2] w, float[2] y) { y = Add (x, w) }"
+    outputs = "float[2] y, float[2] x, float[2] w, float[2] y"
+    text = f"net (float[2] x, float[2] w) => ({outputs}) {{ y = Add (x, w) }}"
     program = from_onnx(model_of(text, w=normal(2)))
     x, w = normal(2, seed=1), normal(2)
     assert program.inputs == ("x",)
@@ -214,6 +216,17 @@ def test_a_damaged_file_never_gives_a_traceback(tmp_path):
     assert refused > 15
 
 
+def test_large_weights_are_read_from_their_place_in_the_file(tmp_path):
+    weights = {"w": normal(3, 20_000), "places": np.arange(20_000)[::-1].copy(), "b": normal(3, 1)}
+    nodes = "t = Gather <axis = 1> (w, places) y = Sum (t, b, x)"
+    model = model_of(f"net (float x) => (float[3,20000] y) {{ {nodes} }}", **weights)
+    onnx.save(model, path := tmp_path / "net.onnx")
+    assert_agrees(model, {"x": np.array(2, np.float32)}, from_onnx(path).interpret)
+    path.write_bytes(path.read_bytes()[:100_000])
+    with pytest.raises(LiftError, match="is not an ONNX model"):
+        from_onnx(path)
+
+
 def test_what_is_not_a_model(tmp_path, monkeypatch):
     with pytest.raises(LiftError, match="can't read"):
         from_onnx(tmp_path / "none.onnx")
@@ -258,6 +271,20 @@ def test_the_commands_take_a_model(lift):
     assert "lift_run" in lift("emit net.onnx --size batch=1 --target c").out
     assert "input_1 is missing" in lift("run net.onnx", status=1).err
     assert "no input called w" in lift("run net.onnx w=x.npy --random", status=1).err
+
+
+def test_a_shape_that_is_an_input_is_compiled_into_a_library(lift):
+    onnx.save(
+        model_of("net (float[6] x, int64[2] s) => (float[] y) { y = Reshape (x, s) }"), "r.onnx"
+    )
+    np.save("s.npy", [2, 3])
+    lift("export r.onnx s=s.npy --target c -o library")
+    assert (
+        subprocess.run(
+            ["make", "check"], cwd="library", capture_output=True, check=False
+        ).returncode
+        == 0
+    )
 
 
 @pytest.mark.parametrize("name", ["squeezenet", pytest.param("shufflenet", marks=pytest.mark.slow)])

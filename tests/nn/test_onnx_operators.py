@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from onnx_models import assert_agrees, normal, one_node
 
+import lift
+
 X = normal(2, 4, 5, 6)
 SEEDS = range(12)
 AUTO_PADS = ["VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -148,6 +150,12 @@ def test_recurrent_layers(operator, gates, seed):
         how["activations"] = ["HardSigmoid", "Softsign", "Relu"][: min(gates, 3) - (gates == 3)]
         how |= {"activation_alpha": [0.3], "activation_beta": [0.4]}
     agrees(operator, 14, normal(4, 2, 5), *inputs, outputs=2 + (operator == "LSTM"), **how)
+
+
+def test_a_convolution_of_nothing_compiles():
+    x = normal(0, 4, 5, 6)
+    network = lift.from_onnx(one_node("Conv", 11, [x, normal(8, 4, 3, 3)]))
+    assert network.compile(x, target="c")(x).shape == (0, 8, 3, 4)
 
 
 def test_integers_divide_towards_zero():

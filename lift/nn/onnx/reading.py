@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,12 @@ from lift.ir.errors import InputError
 from lift.ir.scalars import Values
 from lift.ir.types import FLOAT8, Scalar, scalar_of
 from lift.nn.onnx.graph import Graph, Input, Node
+from lift.nn.onnx.wire import parse_lightly
 from lift.runtime.constants import held
 
 OWN_DOMAINS = ("", "ai.onnx")
 _DAMAGED = "The file may be damaged or cut short. Export or download it again."
+_POINTER = b"version https://git-lfs"
 _NO_NAMES = ("?", "None", "-1")
 """What some exporters call every open length, equal or not."""
 
@@ -61,15 +64,16 @@ def element_type(code: int) -> Scalar | str:
 
 def _read_model(path: Path) -> onnx.ModelProto:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            if (start := file.read(len(_POINTER))) in (b"", _POINTER):
+                hint = "It only points to one: fetch that with `git lfs pull`."
+                raise InputError(f"{path} is not an ONNX model", hint=hint if start else _DAMAGED)
+            with mmap(file.fileno(), 0, access=ACCESS_READ) as data:
+                return parse_lightly(data, path.name)
     except (OSError, ValueError) as error:
         raise InputError(f"can't read {path}: {getattr(error, 'strerror', error)}") from None
-    try:
-        return onnx.ModelProto.FromString(data)
     except DecodeError:
-        is_pointer = data.startswith(b"version https://git-lfs")
-        hint = "It only points to one: fetch that with `git lfs pull`." if is_pointer else _DAMAGED
-        raise InputError(f"{path} is not an ONNX model", hint=hint) from None
+        raise InputError(f"{path} is not an ONNX model", hint=_DAMAGED) from None
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ def _choose(derivation: Derivation) -> Derivation:
         weights = convolution.weights.free & {*stages, *derivation.function.params}
         planar = in_a_plane(convolution)
         layer = Layer.of(planar, derivation.machine, weights <= constants)
+        if not layer.multiply_adds:
+            continue
         algorithm = _decided(derivation, var, layer, list(_algorithms(derivation, planar, layer)))
         if algorithm.rule != STENCIL:
             rows = _rows(derivation, var, layer, algorithm.scheme) if algorithm.scheme else None

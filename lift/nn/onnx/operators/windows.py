@@ -22,17 +22,8 @@ class Axis:
     before: Size
     after: Size
     count: Size
-
-    @property
-    def span(self) -> Size:
-        return (self.taps - 1) * self.dilation + 1
-
-    @property
-    def reach(self) -> Size:
-        """The padding at the end, with what `ceil_mode` adds for the last window."""
-        return maximum(
-            self.after, (self.count - 1) * self.stride + self.span - self.length - self.before
-        )
+    reach: Size
+    """The padding at the end, with what `ceil_mode` adds for the last window."""
 
     def position(self, window: Size, tap: Size) -> Size:
         """In the padded tensor."""
@@ -74,6 +65,7 @@ def axes_of(
             after = total - before
         else:
             count = (length + before + after - span) // stride + 1
+        reach = after
         if ceil_mode and auto_pad == "NOTSET":
             # No window starts in the padding at the end.
             rounded_up = (length + before + after - span + (stride - 1)) // stride + 1
@@ -81,9 +73,10 @@ def axes_of(
             count = (
                 rounded_up if is_safe else minimum(rounded_up, (length + before - 1) // stride + 1)
             )
+            reach = maximum(after, (count - 1) * stride + span - length - before)
         if count.constant is not None:
             call.require(count, ">=", 1, "the kernel is larger than the padded input")
-        axes.append(Axis(length, taps, stride, dilations[k], before, after, count))
+        axes.append(Axis(length, taps, stride, dilations[k], before, after, count, reach))
     return axes
 
 
