@@ -155,7 +155,7 @@ def test_a_models_own_functions_are_inlined():
 
 
 def test_one_error_lists_all_that_is_missing():
-    model = model_of("""net (float[1,1,4,4] x, string[2] s) => (float[?] y, float[?] z, string[2] t) {
+    model = model_of("""net (float[1,1,4,4] x, string[2] s) => (float y, float z, string[2] t) {
           a = NonZero (x)
           b = NonZero (a)
           c = com.example.Gizmo (b)
