@@ -104,7 +104,7 @@ def test_a_u_net_of_any_size(mode):
     assert_agrees(model, {"x": normal(2, 3, 4, 6)}, program.interpret)
     x = normal(1, 3, 10, 8)
     assert_agrees(model, {"x": x}, program.compile(x, target="c"))
-    with pytest.raises(LiftError, match=r"H == 2 \* \(H / 2\)"):
+    with pytest.raises(LiftError, match=r"H == 2 \* \(H / 2\)|the shapes differ"):
         program.interpret(normal(1, 3, 5, 6))
 
 
