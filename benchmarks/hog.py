@@ -56,6 +56,7 @@ def _check_dlib(dlib: ctypes.CDLL, truth: NDArray[np.float64]) -> None:
 
 
 def _speeds(rounds: int) -> Iterator[str]:
+    """dlib itself uses one thread. The second peer spreads its scales over all cores."""
     image, cores = _image(), host_machine().cores
     truth = hog_truth.hog(image)
     with tempfile.TemporaryDirectory() as folder:

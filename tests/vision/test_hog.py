@@ -39,6 +39,18 @@ def test_resizing(old, new):
     assert_close(resize(image, *new), hog_truth.resize(image, *new), atol=2e-4)
 
 
+def test_resizing_sides_whose_product_is_no_int():
+    image = noise(140_000, 3)
+    assert_close(resize(image, 70_000, 3), image.reshape(-1, 2, 3).mean(1), atol=2e-4)
+
+
+def test_too_few_taps_are_refused():
+    program = lift.parse('import "vision.lift"\nResize(2, 2, (2, 2), image)')
+    assert program.interpret(np.ones((3, 1, 4), np.float32)) == pytest.approx(np.ones((2, 1, 2)))
+    with pytest.raises(lift.LiftError):
+        program.interpret(np.ones((5, 1, 4), np.float32))
+
+
 @pytest.mark.parametrize("shape", [(20, 20), (23, 28), (44, 51), (37, 203), (19, 50), (0, 40)])
 def test_features_of_any_size(shape):
     image = noise(*shape, 3)
