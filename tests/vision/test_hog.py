@@ -46,9 +46,9 @@ def test_resizing_sides_whose_product_is_no_int():
 
 def test_too_few_taps_are_refused():
     program = lift.parse('import "vision.lift"\nResize(2, 2, (2, 2), image)')
-    assert program.interpret(np.ones((3, 1, 4), np.float32)) == pytest.approx(np.ones((2, 1, 2)))
+    assert program.interpret(np.ones((3, 1, 3), np.float32)) == pytest.approx(np.ones((2, 1, 2)))
     with pytest.raises(lift.LiftError):
-        program.interpret(np.ones((5, 1, 4), np.float32))
+        program.interpret(np.ones((5, 1, 3), np.float32))
 
 
 @pytest.mark.parametrize("shape", [(20, 20), (23, 28), (44, 51), (37, 203), (19, 50), (0, 40)])
