@@ -79,8 +79,7 @@ def hog_pyramid(
         where.run("hogs", lines, (), (norm, cell, cell // 2), (coarse[step], fine[step]))
         for k in range(step + interval, len(scales), interval):
             if coarse[k].size:
-                lines = where.resized(lines, *shapes[k])
-                where.run("hog", lines, (), (norm, cell), coarse[k])
+                lines, coarse[k][...] = where.run("halve", lines, shapes[k], (norm, cell))
     pairs = zip(features, levels, strict=True)
     return [Level(each.transpose(0, 2, 1), scales[k], side) for each, (k, side) in pairs]
 

@@ -24,7 +24,7 @@ Lines = NDArray[np.float32]
 """[height][channels][width]."""
 
 _FEWEST_TAPS = 3
-"""Enough to halve an image, so that all the steps of a pyramid share a build."""
+"""Enough for any ratio up to 2, so that all the scales of an octave share a build."""
 _builds: dict[tuple[object, ...], Compiled] = {}
 
 
@@ -83,6 +83,7 @@ _VARYING = {
     "lines_of_bytes": ["H", "W"],
     "resize": ["Length(image)", "Length(image[0][0])", "height", "width"],
     "hog": ["H", "W"],
+    "halve": ["H", "W", "height", "width"],
     "hogs": ["H", "W"],
 }
 
