@@ -24,6 +24,7 @@ class Throughput:
     each: float | Mapping[str, float] | None = None
     mean: float | None = None
     rates: bool = True
+    with_c: bool = True
 
     def __call__(self, options: Options) -> Iterator[str]:
         cases = options.select(self.cases)
@@ -32,40 +33,34 @@ class Throughput:
         rates = ["Gop/s"] if self.rates else []
         yield header(
             *("work", self.peer, "opencl", *rates, "speed / peer's", "target"),
-            *("c", *rates, "speed / opencl's", "target"),
+            *("c", *rates, "speed / opencl's", "target") * self.with_c,
         )
         speeds, c_speeds = [], []
         for name, make in cases.items():
             case = make()
-            peer, opencl, c = _measure(case, options.rounds)
+            sides = {target: case.compiled(target) for target in ["opencl", *["c"] * self.with_c]}
+            peer, opencl, *c = case.measure(
+                {"the peer": case.peer, **sides}, options.rounds
+            ).values()
             speeds.append(peer / opencl)
-            c_speeds.append(opencl / c)
             target = self.each[name] if isinstance(self.each, Mapping) else self.each
-            yield row(
-                *(name, duration(peer)),
-                *self._timed(case, opencl),
-                *_judged(speeds[-1], target),
-                *self._timed(case, c),
-                *_judged(c_speeds[-1], _C_TARGET if self.mean is None else None),
-            )
+            cells = [name, duration(peer), *self._timed(case, opencl), *_judged(speeds[-1], target)]
+            for seconds in c:
+                c_speeds.append(opencl / seconds)
+                cells += self._timed(case, seconds)
+                cells += _judged(c_speeds[-1], _C_TARGET if self.mean is None else None)
+            yield row(*cells)
         if self.mean is not None:
             untimed = [""] * (1 + len(rates))
-            yield row(
-                *(f"geometric mean of {len(cases)}", ""),
-                *(*untimed, *_judged(geometric_mean(speeds), self.mean)),
-                *(*untimed, *_judged(geometric_mean(c_speeds), _C_TARGET)),
-            )
+            cells = [*untimed, *_judged(geometric_mean(speeds), self.mean)]
+            if c_speeds:
+                cells += [*untimed, *_judged(geometric_mean(c_speeds), _C_TARGET)]
+            yield row(f"geometric mean of {len(cases)}", "", *cells)
 
     def _timed(self, case: Case, seconds: float) -> list[str]:
         if self.rates:
             return [duration(seconds), rate(case.operations, seconds)]
         return [duration(seconds)]
-
-
-def _measure(case: Case, rounds: int) -> tuple[float, float, float]:
-    sides = {"the peer": case.peer, "opencl": case.compiled("opencl"), "c": case.compiled("c")}
-    times = case.measure(sides, rounds)
-    return times["the peer"], times["opencl"], times["c"]
 
 
 def _judged(speed: float, target: float | None) -> tuple[str, str]:

@@ -52,7 +52,7 @@ class Tuned:
 
     cases: Cases
     peer: str
-    each: float
+    each: float | None
     mean: float
 
     def __call__(self, options: Options) -> Iterator[str]:
@@ -70,7 +70,8 @@ class Tuned:
             yield row(
                 name,
                 *(duration(times[side]) for side in ("peer", "default", "tuned")),
-                *(str(len(result.trials)), ratio(speeds[-1]), at_least(self.each, speeds[-1])),
+                *(str(len(result.trials)), ratio(speeds[-1])),
+                at_least(self.each, speeds[-1]) if self.each else "",
                 choices(result),
             )
         mean = geometric_mean(speeds)

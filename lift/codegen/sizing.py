@@ -14,8 +14,7 @@ def sized(module: Module, value: Callable[[Length], int]) -> Module:
     """Like a module from the cache, it can be launched, but not printed or analysed."""
     # A length is negative only where a requirement has failed, or the array is never made.
     buffers = {
-        old: replace(old, count=max(0, value(old.length)), varying=None)
-        for old in module.places
+        old: replace(old, count=max(0, value(old.length)), varying=None) for old in module.places
     }
     kernels = tuple(
         replace(

@@ -10,8 +10,9 @@ from backends import TARGETS, rules_of, run
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lift
-from lift.rewrites.rules.polynomials import FUNCTIONS
+from lift.rewrites.rules import polynomials
 
+FUNCTIONS = [name for name in polynomials.FUNCTIONS if name != "Pow"]
 PAGE = (Path(__file__).parents[2] / "docs" / "accuracy.md").read_text("utf-8")
 BOUNDS = {name: float(ulps) for name, ulps in re.findall(r"\| `(\w+)` \| ([\d.]+) \|", PAGE)}
 TRUTHS = {name: getattr(np, name.lower(), None) for name in FUNCTIONS}
@@ -60,6 +61,24 @@ def test_the_bound_holds_without_fused_multiply_adds(name):
     last = lift.parse(f"xs >> Map({name})").compile(xs, target="c").derivation[-1]
     assert last.rule == "polynomials"
     assert_within_its_bound(name, xs, last.program.interpret(xs))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_powers_keep_their_bound_and_their_special_values(target):
+    numbers = np.random.default_rng(0)
+    xs = np.float32(2 ** np.concatenate([numbers.uniform(-n, n, 150_000) for n in (1, 35)]))
+    ys = np.float32(numbers.uniform(-4.5, 4.5, len(xs)))
+    power = "Zip(xs, ys) >> Map(Pow)"
+    exact = xs.astype(np.float64) ** ys
+    is_normal = (exact > 1e-37) & (exact < 1e38)
+    errors = np.abs(run(power, xs, ys, target=target) - exact) / 2.0 ** (np.frexp(exact)[1] - 24)
+    assert errors[is_normal].max() <= BOUNDS["Pow"]
+    special = np.float32([0, -0.0, 1, -1, 9, -3, 16, np.inf, -np.inf, np.nan])
+    exponents = np.float32([0, 1, -1, 0.5, 3, 4, -0.75, np.inf, -np.inf, np.nan])
+    xs, ys = (each.ravel() for each in np.meshgrid(special, exponents))
+    with np.errstate(all="ignore"):
+        assert_allclose(run(power, xs, ys, target=target), xs.astype(np.float64) ** ys, rtol=5e-7)
+    assert_array_equal(run(power, np.float32([9, 3] * 8), np.float32([0.5, 3] * 8)), [3, 27] * 8)
 
 
 @pytest.mark.parametrize("target", TARGETS)

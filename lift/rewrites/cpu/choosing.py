@@ -35,7 +35,8 @@ def choose_tile(cursor: Cursor, loop: str, costs: Costs) -> Tile:
             if cursor.decide(loop, f"{what} {read.array.name}", read.array in arrays, either)
         )
 
-    reused = [read for read in costs.hot if costs.can_pack(read) and costs.reuse(read) > 1]
+    packable = filter(costs.can_pack, costs.hot)
+    reused = [read for read in packable if costs.reuse(read) > 1 or read.array in costs.constants]
     return replace(
         tile,
         packed=copied([r for r in reused if r.varies(along)], tile.packed, "pack the lanes of"),

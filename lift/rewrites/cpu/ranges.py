@@ -22,6 +22,7 @@ _LONG_ENOUGH = 12
 """A longer loop gains less from a fuller tile than it pays for `/` and `%` in its reads."""
 _ALL_BUT_EQUAL = 1.02
 """The estimates don't see that the rows of a merged loop lie closer together."""
+_MANY_TIMES = 3
 _SHARED = "they reuse one operand, so a tile may span them"
 
 
@@ -86,6 +87,7 @@ def _least(cursor: Cursor, costs: Costs) -> float:
 
 def order_folds(cursor: Cursor, nest: Nest) -> bool:
     """Nested folds follow the operand that a tile's lanes share, if that gives a long run."""
+    constants = cursor.constants_at(nest.loops[0].name)
     for fold in () if cursor.exact else liftable_folds(nest):
         chain = nested_folds(fold)
         if len(chain) < 2 or label(fold) in cursor.ordered:
@@ -93,7 +95,10 @@ def order_folds(cursor: Cursor, nest: Nest) -> bool:
         costs = Costs(nest.loops, fold, cursor.machine, set())
         shared = [read for read in costs.hot if not read.varies(nest.loops[-1].index)]
         order = chain
-        if len(shared) == 1 and shared[0].array not in cursor.constants:
+        others = [read for read in costs.hot if read not in shared]
+        # The other operands follow any order, since they are packed.
+        can_follow = all(r.array in constants or costs.reuse(r) >= _MANY_TIMES for r in others)
+        if len(shared) == 1 and shared[0].array not in constants and can_follow:
             strides = {each: abs(shared[0].stride(loop_of(each)[0].index)) for each in chain}
             by_stride = sorted(chain, key=lambda each: (trip_count(each) > 1, -strides[each]))
             is_long = trip_count(by_stride[-1]) > SHORT_FOLD and strides[by_stride[-1]] == 1

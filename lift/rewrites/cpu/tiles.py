@@ -16,6 +16,7 @@ from lift.ir.patterns import FOLD
 from lift.ir.primitives import is_call
 from lift.ir.terms import Call, Term, Var, binders
 from lift.ir.types import byte_size, has_array, leaves
+from lift.rewrites.bindings import is_read
 from lift.rewrites.rules.folds import liftable_folds, regroupable
 from lift.rewrites.scheduling.work import (
     SHORT_FOLD,
@@ -235,7 +236,8 @@ class Costs:
         if not (read in self.hot and self.can_pack(read)):
             return False
         if read.array in self.constants and not is_dense:
-            return self.reuse(read) >= _MIN_REUSE[False]
+            # A copy that packed its source would make another copy, without end.
+            return not is_read(self.body)
         is_near = is_dense and byte_size(read.array.type) <= self.machine.l1_bytes
         return self.depth > SHORT_FOLD and self.reuse(read) >= _MIN_REUSE[is_dense] and not is_near
 

@@ -15,7 +15,7 @@ from lift.rewrites.rule import Context, rule
 from lift.syntax.entry import open_entry
 from lift.syntax.modules import Module, load_file
 
-FUNCTIONS = ("Exp", "Log", "Log2", "Tanh", "Erf", "Sin", "Cos")
+FUNCTIONS = ("Exp", "Log", "Log2", "Tanh", "Erf", "Sin", "Cos", "Pow")
 
 
 @cache
@@ -42,16 +42,15 @@ def _inline(term: Term) -> Term | None:
     if not _is_elementary(term):
         return None
     function = _approximation(term.op.name)
-    (param,) = function.params
-    own = param.renamed()
-    argument = transform(term.args[0], _inline)
-    return let([(own, argument)], substitute(function.body, {param: own}))
+    own = {param: param.renamed() for param in function.params}
+    arguments = [transform(argument, _inline) for argument in term.args]
+    return let(zip(own.values(), arguments, strict=True), substitute(function.body, own))
 
 
 @rule("polynomials", "loops", None, inexact=True)
 def polynomials(program: Term, context: Context) -> Term:
-    """In every vector loop, Exp, Log, Log2, Tanh, Erf, Sin and Cos of a Float32 become arithmetic
-    on its value and its bits. The last digit may change, so `exact` rules this out.
+    """In every vector loop, Exp, Log, Log2, Tanh, Erf, Sin, Cos and Pow of a Float32 become
+    arithmetic on its value and its bits. The last digit may change, so `exact` rules this out.
 
     GenerateVec(n, i => Exp(xs[i]))
     ~> GenerateVec(n, i => let r = xs[i] - m * Log(2) in (1 + r + r * r / 2 + ...) * Pow(2, m))
