@@ -123,7 +123,8 @@ CASES: list[Case] = [
     ("split-ends", {"by": 4, "after": 1}, "Generate(9, i => xs[Min(i + 1, 8)])",
      "Concat(Generate(2, i_tile => Generate(4, i => xs[4 * i_tile + i + 1])) >> Join, "
      "Generate(1, i_last_tile => Generate(4, i_last => "
-     "xs[Min(i_last + 6 - 4 * i_last_tile, 8)])) >> Reverse >> Join >> Reverse >> Take(1) >> Reverse)"),
+     "xs[Min(i_last + 6 - 4 * i_last_tile, 8)])) "
+     ">> Reverse >> Join >> Reverse >> Take(1) >> Reverse)"),
     ("collapse", {}, "Generate(3, i => Generate(4, j => A[i][j]))",
      "Generate(12, j => A[j / 4][j % 4]) >> Split(4)"),
     ("interchange", {}, "Generate(3, i => Generate(4, j => A[i][j]))",
@@ -346,7 +347,7 @@ REFUSALS: list[Case] = [
      "can't be reordered"),
     ("relayout", {"arrays": "t", "dimension": 0},
      "let t = Generate(3, i => Generate(4, j => A[i][j] + i)) in t[1]", "read by whole rows"),
-    ("fold-constants", {"arrays": "xs"}, LOOP.replace("xs[i] + i", "xs[i] + ys[i]"), "no arithmetic"),
+    ("fold-constants", {"arrays": "xs"}, "Generate(12, i => xs[i] + ys[i])", "no arithmetic"),
     ("pair-products", {"fold": "k"}, PRODUCT, "two narrow arrays"),
     ("pack", {"array": "ys"}, LOOP, "no read of ys"),
     ("pack", {"array": "xs"}, "Generate(12, i => xs[ys[i] % 12])", "no read of xs"),

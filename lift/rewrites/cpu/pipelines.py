@@ -78,7 +78,7 @@ def _outer_loop(stage: Term) -> Call | None:
     if not is_call(loop, GENERATE) or trip_count(loop) == 0:
         return None
     nest = Nest.of(loop)
-    return None if any(reuses(nest.body, each.index) for each in nest.loops) else loop
+    return None if reuses(nest.body, *(each.index for each in nest.loops)) else loop
 
 
 def _merge_results(cursor: Cursor) -> None:

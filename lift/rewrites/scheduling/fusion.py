@@ -252,17 +252,17 @@ def _is_buried(use: Read) -> bool:
 
 def is_product(nest: Nest) -> bool:
     """Whether a nest of several loops has a long fold whose operands serve many elements."""
-    return len(nest.loops) > 1 and any(reuses(nest.body, loop.index) for loop in nest.loops)
+    return len(nest.loops) > 1 and reuses(nest.body, *(loop.index for loop in nest.loops))
 
 
-def reuses(body: Term, index: Var) -> bool:
+def reuses(body: Term, *indices: Var) -> bool:
     """Whether a long fold reads the same elements of an outer array for each value of an index."""
     return any(
-        read.array in body.free
-        and not read.varies(index)
-        and len(read.offset.symbols) > 1
-        and read.trips > SHORT_FOLD
+        read.trips > SHORT_FOLD
+        and read.array in body.free
         and any(is_call(loop, FOLD) for loop in read.loops)
+        and len(read.offset.symbols) > 1
+        and not all(map(read.varies, indices))
         for read in reads(body)
     )
 
@@ -295,7 +295,7 @@ def _to_distribute(stage: Term, has_readers: bool, has_tiles: bool) -> list[str]
         and is_view(rest)
         and stored <= byte_size(stage.type)
     )
-    tiles = stored <= _MAX_STORED_BYTES and any(reuses(nest.body, v.index) for v in nest.loops)
+    tiles = stored <= _MAX_STORED_BYTES and reuses(nest.body, *(v.index for v in nest.loops))
     return (
         [loop.name for loop in reversed(nest.loops)] if frees_view or (tiles and has_tiles) else []
     )
