@@ -17,11 +17,12 @@ _GROUPS = (
     *("algorithms", "stencils", "video", "libraries", "classics", "shapes", "overhead", "ablation"),
     "one_bit",
     "varying",
+    "flow",
     *("accelerators", "gpu_loads", "gpu", "gpu_convolutions", "space", "course"),
 )
 _LONG_GROUPS = (
     *("tuned_products", "tuned_stencils", "tuned_examples", "searches"),
-    *("tuned_convolutions", "tuned_networks", "compiling", "hog"),
+    *("tuned_convolutions", "tuned_networks", "compiling", "hog", "dense"),
 )
 """These run only when they are named."""
 
