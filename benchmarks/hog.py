@@ -30,7 +30,7 @@ _FULL_SIZE = 10
 """The level with the original image and cells of 8 pixels."""
 
 
-def _image(height: int = 480, width: int = 640) -> NDArray[np.uint8]:
+def photograph(height: int = 480, width: int = 640) -> NDArray[np.uint8]:
     """Smooth regions with a little noise, as in a photograph."""
     generator = np.random.default_rng(0)
     smooth = hog_truth.resize(generator.uniform(8, 247, (24, 32, 3)), height, width)
@@ -57,7 +57,7 @@ def _check_dlib(dlib: ctypes.CDLL, truth: NDArray[np.float64]) -> None:
 
 def _speeds(rounds: int) -> Iterator[str]:
     """dlib itself uses one thread. The second peer spreads its scales over all cores."""
-    image, cores = _image(), host_machine().cores
+    image, cores = photograph(), host_machine().cores
     truth = hog_truth.hog(image)
     with tempfile.TemporaryDirectory() as folder:
         dlib = _dlib(folder)
@@ -103,4 +103,9 @@ def table(options: Options) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    print(*(seconds(partial(vision.hog_pyramid, each)) for each in (_image(), _image(375, 500))))
+    print(
+        *(
+            seconds(partial(vision.hog_pyramid, each))
+            for each in (photograph(), photograph(375, 500))
+        )
+    )

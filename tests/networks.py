@@ -101,3 +101,23 @@ def onnxruntime_results(model, inputs):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return session.run(None, inputs)
+
+
+def cut(model, layer):
+    """The nodes up to a tensor, for any number of images of any size."""
+    nodes = list(model.graph.node)
+    nodes = nodes[: 1 + next(k for k, node in enumerate(nodes) if layer in node.output)]
+    read = {name for node in nodes for name in node.input}
+    weights = [each for each in model.graph.initializer if each.name in read]
+    image, float32 = model.graph.input[0], onnx.TensorProto.FLOAT
+    shape = ["N", image.type.tensor_type.shape.dim[1].dim_value, "H", "W"]
+    inputs = [helper.make_tensor_value_info(image.name, float32, shape)]
+    outputs = [helper.make_tensor_value_info(layer, float32, None)]
+    graph = helper.make_graph(nodes, model.graph.name, inputs, outputs, weights)
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+
+
+def features(model, layer, images):
+    """onnxruntime's values of a tensor. Both they and the images have their channels last."""
+    inputs = {model.graph.input[0].name: np.float32(images).transpose(0, 3, 1, 2)}
+    return onnxruntime_results(cut(model, layer), inputs)[0].transpose(0, 2, 3, 1)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,22 +10,13 @@ from numpy.typing import NDArray
 
 from lift.guard import guarded
 from lift.ir.errors import InputError
-from lift.vision.images import Device, count, pixels_of
+from lift.vision.images import Device, Level, count, pixels_of, scaled
 
 Features = NDArray[np.float32]
 """[rows][columns][31]."""
 
 _FEATURES = 31
 _NORMS = {"l1": 1, "l2": 2}
-
-
-@dataclass(frozen=True, eq=False)
-class Level:
-    features: Features
-    scale: float
-    """Of the resized image, against the original."""
-    cell: int
-    """The side of a cell, in pixels of the resized image."""
 
 
 @guarded
@@ -63,9 +52,9 @@ def hog_pyramid(
     if cell % 2:
         raise InputError(f"cell must be even, so that the finest levels can halve it, not {cell}")
     scales = [2 ** (-k / interval) for k in range(octaves * interval)]
-    shapes = [_scaled(pixels.shape[:2], scale) for scale in scales[:interval]]
+    shapes = [scaled(pixels.shape[:2], scale) for scale in scales[:interval]]
     while len(shapes) < len(scales):
-        shapes.append(_scaled(shapes[-interval], 0.5))
+        shapes.append(scaled(shapes[-interval], 0.5))
     levels = [(k, cell // 2) for k in range(interval)] + [(k, cell) for k in range(len(scales))]
     features = _room([(shapes[k], side) for k, side in levels])
     fine, coarse = features[:interval], features[interval:]
@@ -99,7 +88,3 @@ def _norm(magnitude: Any) -> int:
     if not isinstance(magnitude, str) or magnitude not in _NORMS:
         raise InputError(f'magnitude must be "l2" or "l1", not {magnitude!r}')
     return _NORMS[magnitude]
-
-
-def _scaled(shape: tuple[int, ...], scale: float) -> tuple[int, ...]:
-    return tuple(math.floor(n * scale + 0.5) for n in shape)

@@ -28,6 +28,16 @@ _FEWEST_TAPS = 3
 _builds: dict[tuple[object, ...], Compiled] = {}
 
 
+@dataclass(frozen=True, eq=False)
+class Level:
+    features: NDArray[np.float32]
+    """[rows][columns][features]."""
+    scale: float
+    """Of the resized image, against the original."""
+    cell: int | tuple[int, int]
+    """The side of a cell, in pixels of the resized image; or its height and width, if unequal."""
+
+
 @cache
 def _program(entry: str) -> Program:
     return load(Path(__file__).with_name("programs.lift"), entry)
@@ -45,17 +55,17 @@ class Device:
             raise InputError("a target and a device are given by their names")
 
     def run(
-        self, entry: str, image: Any, sizes: Sequence[int], fixed: Sequence[int], out: Any = None
+        self, entry: str, image: Any, free: Sequence[Any], fixed: Sequence[int], out: Any = None
     ) -> Any:
-        """A def of `programs.lift`, on an image, sizes that vary, and ones that don't."""
+        """A def of `programs.lift`, on an image, inputs that share a build, and ones that don't."""
         channels = image.shape[-1 if entry.startswith("lines") else 1]
         key = self, entry, image.dtype, channels, *fixed
         if key not in _builds:
             program = _program(entry)
             vary = _VARYING[entry]
             options = {"target": self.target, "device": self.device, "vary": vary}
-            _builds[key] = program.compile(image, *sizes, *fixed, **options)
-        return _builds[key](image, *sizes, *fixed, out=out)
+            _builds[key] = program.compile(image, *free, *fixed, **options)
+        return _builds[key](image, *free, *fixed, out=out)
 
     def lines(self, pixels: NDArray[Any]) -> Lines:
         """Of what `pixels_of` gives."""
@@ -82,6 +92,7 @@ _VARYING = {
     "lines": ["Length(pixels)", "Length(pixels[0])"],
     "lines_of_bytes": ["H", "W"],
     "resize": ["Length(image)", "Length(image[0][0])", "height", "width"],
+    "faded": ["H", "W"],
     "hog": ["H", "W"],
     "halve": ["H", "W", "height", "width"],
     "hogs": ["H", "W"],
@@ -113,6 +124,20 @@ def count(name: str, value: Any, least: int = 1, most: int = LARGEST) -> int:
     if not is_whole or not least <= int(value) <= most:
         raise InputError(f"{name} must be an integer from {least} to {most:,}, not {value!r}")
     return int(value)
+
+
+def finite(name: str, value: Any) -> NDArray[np.float64]:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+        raise InputError(f"{name} must have only finite numbers")
+    return array.astype(np.float64)
+
+
+def scaled(shape: Sequence[int], scale: float) -> tuple[int, ...]:
+    return tuple(math.floor(n * scale + 0.5) for n in shape)
 
 
 @guarded

@@ -15,6 +15,8 @@ from lift.template import Template
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from lift.nn.onnx.graph import Graph
+
 
 @guarded
 def from_onnx(model: str | os.PathLike[str] | ModelProto) -> Program:
@@ -23,10 +25,16 @@ def from_onnx(model: str | os.PathLike[str] | ModelProto) -> Program:
 
 
 def model_template(model: object, rules: Catalogue) -> Template:
+    graph = graph_of(model)
+    from lift.nn.onnx.templates import template_of
+
+    return template_of(graph, rules)
+
+
+def graph_of(model: object) -> Graph:
     if importlib.util.find_spec("onnx") is None:
         hint = 'Install the extra, with `pip install ".[onnx]"` in Lift\'s folder.'
         raise LiftError("reading an ONNX model needs the package onnx", hint=hint)
     from lift.nn.onnx.reading import read_graph
-    from lift.nn.onnx.templates import template_of
 
-    return template_of(read_graph(model), rules)
+    return read_graph(model)

@@ -38,7 +38,8 @@ def read_graph(source: object) -> Graph:
         path = Path(source)
         model, title, name, folder = _read_model(path), str(path), path.stem, path.parent
     else:
-        raise InputError(f"from_onnx needs a path or a ModelProto, not {type(source).__name__}")
+        kind = type(source).__name__
+        raise InputError(f"reading a model needs a path or a ModelProto, not {kind}")
     if not (model.graph.output and model.opset_import):
         lacks = "opset" if model.graph.output else "graph with an output"
         raise InputError(f"{title} is not a whole ONNX model: it has no {lacks}", hint=_DAMAGED)
@@ -88,7 +89,7 @@ class Reader:
         inputs = {each.name: _input(each.type) for each in graph.input}
         inputs = {key: each for key, each in inputs.items() if key not in constants}
         outputs = tuple(each.name for each in graph.output)
-        nodes = _needed([self.node(each) for each in graph.node], outputs)
+        nodes = needed([self.node(each) for each in graph.node], outputs)
         if not all(isinstance(text, str) for text in (name, *inputs, *constants, *outputs)):
             raise ValueError("a name is not UTF-8")
         return Graph(name, inputs, constants, nodes, outputs)
@@ -132,7 +133,7 @@ class Reader:
         location, count = Path(entries.get("location", "")), math.prod(tensor.dims)
         lies = f"the data of {tensor.name!r} lies in"
         if self.folder is None:
-            hint = "Give from_onnx the model's path, or let onnx.load read its external data."
+            hint = "Give the model's path, or let onnx.load read its external data."
             raise InputError(f"{lies} {location}, and a ModelProto has no folder", hint=hint)
         if location.is_absolute() or ".." in location.parts:
             raise InputError(f"{lies} {location}, which is outside the model's folder")
@@ -173,7 +174,7 @@ def _reads(node: Node) -> list[str]:
     return [*node.inputs, *inner, *(name for branch in node.branches for name in branch.outputs)]
 
 
-def _needed(nodes: Sequence[Node], outputs: Iterable[str]) -> tuple[Node, ...]:
+def needed(nodes: Sequence[Node], outputs: Iterable[str]) -> tuple[Node, ...]:
     """The model's own order is kept, unless it breaks ONNX's rule that writers come first."""
     writers = {name: k for k, node in enumerate(nodes) for name in node.outputs if name}
     before: dict[int, list[int]] = {}

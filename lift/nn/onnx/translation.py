@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,13 @@ def translate(graph: Graph, writer: Writer, inputs: Mapping[str, Tensor | None])
         raise UndecidedError
     parameters, outputs = list(filter(None, inputs.values())), list(filter(None, results))
     return Translation(*writer.finish(graph.name, parameters, outputs))
+
+
+def tensors_of(graph: Graph, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Every tensor's shape, and its value if that is known, as far as the nodes are supported."""
+    names = {name: None for node in graph.nodes for name in (*node.inputs, *node.outputs) if name}
+    found = _Translator(Writer(), False).graph(replace(graph, outputs=tuple(names)), dict(inputs))
+    return {**inputs, **{name: x for name, x in zip(names, found, strict=True) if x}}
 
 
 class _Translator:
