@@ -42,10 +42,12 @@ bytecode: | $(BIN)/python
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# One stamp for each extra, so that a target installs only what it needs.
+# One stamp for each extra, so that a target installs only what it needs. Some include others.
+IN_dev := test driver
+IN_test := driver
 .venv/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
-	touch $@
+	touch $@ $(addprefix .venv/has-,$(IN_$*))
 
 build/a.npy: SEED := 1
 build/b.npy: SEED := 2
