@@ -24,7 +24,9 @@ from lift.rewrites.text_rules import rules_of
 from lift.rewritten import source_of
 from lift.streaming.engine import Options
 from lift.streaming.stream import Stream
+from lift.syntax.excerpts import excerpt
 from lift.syntax.modules import Module, load_file, load_text
+from lift.syntax.probing import uses_probe
 from lift.targets import Code, Target, find_target
 from lift.template import Arguments, Instance, Template
 from lift.varying import ShapesSeen, chosen_sizes, opened
@@ -168,7 +170,10 @@ class Program:
 
     @guarded
     def __str__(self) -> str:
-        return self._template.text or str(self._template.entry().function)
+        template = self._template
+        text = template.text or str(template.entry().function)
+        # A function has no probes, so only the defs as they were written can keep them.
+        return (uses_probe(template.definition) and excerpt(template.definition, text)) or text
 
     def __repr__(self) -> str:
         return f"<Program {self._template.definition.name}({', '.join(self.inputs)})>"

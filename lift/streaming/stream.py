@@ -96,7 +96,8 @@ class Stream:
         steps, state = read_state(path, self._start)
         for name, start in self._start.items():
             if type(start) not in (int, float):
-                state[name] = accept(name, state[name], accept(name, start, None)[1])[0]
+                type_ = accept(name, start, None)[1]
+                state[name] = accept(f"{name} in {path}", state[name], type_)[0]
         self._go_to(steps, state)
 
     def _go_to(self, steps: int, state: Fields) -> None:
@@ -194,7 +195,7 @@ class _Copies(Mapping[str, Value]):
             listed = f"There are: {', '.join(self)}." if self else ""
             hint = suggest(str(name), self) or listed
             if self._kind == "probe" and not hint:
-                hint = "A probe has a value only after a step."
+                hint = "A probe has a value only after a step. `rewrite` and probes=False drop it."
             raise _MissingError(f"the stream has no {self._kind} called {name}", hint=hint)
         return map_leaves(_copy, self._values[name])
 

@@ -1,5 +1,7 @@
 """`Probe`: kept in a stream, and nothing but its value anywhere else."""
 
+import pickle
+
 import numpy as np
 import pytest
 from backends import whole_numbers
@@ -29,9 +31,30 @@ def test_it_keeps_what_would_be_fused_away(target):
         stream.probes["squares"]
 
 
+def test_printing_and_pickling_keep_it(tmp_path):
+    (tmp_path / "other.lift").write_text('def twice(x) = Probe("in", x) * 2\ndef unused = 1')
+    main = 'import "other.lift"\nimport "vision.lift"\n'
+    main += "def f(s: Int, xs: [H][W][1]Int) = (twice(s), FromPixels(xs))"
+    (path := tmp_path / "p.lift").write_text(main)
+    program = lift.load(path)
+    assert "unused" not in str(program)
+    for copy in lift.parse(str(program)), pickle.loads(pickle.dumps(program)):
+        stream = copy.stream(s=3, target="c")
+        stream.step([[[1]]])
+        assert (stream.probes["in"], stream.state["s"]) == (3, 6)
+
+
+@pytest.mark.parametrize("name", ["Abs", "inner"])
+def test_printing_never_confuses_the_names_of_two_files(tmp_path, name):
+    other = 'def inner(x) = Probe("x", Abs(x))\ndef outer(x) = inner(x)'
+    (tmp_path / "other.lift").write_text(other)
+    main = f'import "other.lift"\ndef {name}(x) = x * 10\ndef f(x: Int) = {name}(x) + outer(x)'
+    (path := tmp_path / "p.lift").write_text(main)
+    assert lift.parse(str(lift.load(path))).interpret(-2) == -18
+
+
 def test_elsewhere_it_is_its_value():
     program, plain = lift.parse(SQUARES), lift.parse(SQUARES.replace('>> Probe("squares")', ""))
-    assert str(program) == str(plain)
     assert program.emit(0, XS, target="c") == plain.emit(0, XS, target="c")
     assert program.interpret(0, XS) == ((XS**2).sum(), 0)
     assert str(program.rewrite("map-fusion")) == str(plain.rewrite("map-fusion"))

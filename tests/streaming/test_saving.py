@@ -45,7 +45,7 @@ def test_a_file_that_does_not_suit_changes_nothing(tmp_path):
         ({"lift-state-steps": -1}, "not a stream's state"),
         ({"other": 1}, "but this stream's state is xs, both.0, both.1"),
         ({"both.1": np.zeros(3)}, r"both.1 has the shape \(3,\)"),
-        ({"both.0": 0.5}, "both must hold Int"),
+        ({"both.0": 0.5}, "both in .*s.npz must hold Int"),
         ({"both.0": np.array(None)}, "can't read"),
     ]:
         np.savez(tmp_path / "s.npz", **arrays | change)
