@@ -42,8 +42,14 @@ class Cast:
         return Stream(self.template, bound, state, options)
 
     def steps(self) -> Iterator[dict[str, Any]]:
-        """The frames of each step in turn. With no source, there is no end."""
-        readers = [source.read() for source in self.sources.values()]
+        """The frames of each step in turn. With no source, there is no end.
+
+        A frame that can't be read raises its error, and the next step may still be asked for.
+        """
+        return map(_unless_unread, self._rows())
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        readers = [_or_errors(source.read()) for source in self.sources.values()]
         rows = zip_longest(*readers, fillvalue=_ENDED) if readers else repeat(())
         for position, row in enumerate(rows):
             frames = dict(zip(self.sources, row, strict=True))
@@ -55,6 +61,24 @@ class Cast:
     def place(self, position: int) -> str:
         labels = [source.label(position) for source in self.sources.values()]
         return " and ".join(dict.fromkeys(labels)) or f"step {position + 1}"
+
+
+def _or_errors(frames: Iterator[Any]) -> Iterator[Any]:
+    """An error takes its frame's place, so that several sources stay in step."""
+    while True:
+        try:
+            yield next(frames)
+        except StopIteration:
+            return
+        except InputError as error:
+            yield error
+
+
+def _unless_unread(frames: dict[str, Any]) -> dict[str, Any]:
+    for frame in frames.values():
+        if isinstance(frame, InputError):
+            raise frame
+    return frames
 
 
 def with_named_frames(template: Template, words: Sequence[str] | None) -> list[str]:

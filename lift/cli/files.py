@@ -135,7 +135,8 @@ def _reading(path: Path, kind: str, hint: str) -> Iterator[IO[bytes]]:
             raise
         # NumPy, zipfile and Pillow each raise many unrelated types for a damaged file.
         except Exception as error:
-            raise InputError(f"can't read {path} as {kind}: {error}", hint=hint) from error
+            cause = str(error).replace(f" {file!r}", "")
+            raise InputError(f"can't read {path} as {kind}: {cause}", hint=hint) from error
 
 
 def _read_npy(path: Path) -> NDArray[Any]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,8 @@ def frames_of(text: str, declared: Type | None) -> Frames | None:
 
     if path.is_dir() or not path.suffix:
         listed = _listed(path)
-        return Frames(lambda: (read_frame(x, declared) for x in listed), lambda k: str(listed[k]))
+        # Unlike a generator, a `map` goes on after a file that can't be read.
+        return Frames(lambda: map(read_frame, listed, repeat(declared)), lambda k: str(listed[k]))
     if path.suffix.lower() in video.READ:
         return Frames(decoded, numbered, video.rate_of(path))
     stack = None if declared is None else _stack(text, len(shape_of(declared)[0]) + 1)

@@ -51,8 +51,8 @@ def sink_for(path: Path | None, rate: Fraction | None) -> Iterator[Sink]:
     if path is None:
         yield lambda number, outputs: None
     elif folder_of(path):
-        pixels = _Pixels(path)
-        yield lambda number, outputs: _write_one(path, number, outputs, pixels)
+        with _numbered(path) as sink:
+            yield sink
     elif path.suffix.lower() in video.WRITTEN:
         pixels = _Pixels(path)
         with video.video_writer(path, rate) as write:
@@ -66,12 +66,26 @@ def sink_for(path: Path | None, rate: Fraction | None) -> Iterator[Sink]:
             files.write_result(path, map_leaves(lambda *each: np.stack(each), *kept))
 
 
-def _write_one(path: Path, number: int, outputs: Value, pixels: _Pixels) -> None:
+@contextmanager
+def _numbered(path: Path) -> Iterator[Sink]:
+    pixels = _Pixels(path)
+    following: Path | None = None
+
+    def write(number: int, outputs: Value) -> None:
+        nonlocal following
+        file, following = (_file_for(path, k, outputs) for k in (number, number + 1))
+        files.write_result(file, pixels(outputs) if file.suffix.lower() == ".png" else outputs)
+
+    yield write
+    if following and following.exists():
+        notice = f"{following} and any files after it are left from an earlier run"
+        warnings.warn(notice, LiftWarning, stacklevel=2)
+
+
+def _file_for(path: Path, number: int, outputs: Value) -> Path:
     if folder_of(path) == path:
-        file = path / f"{number:06d}.{'npz' if isinstance(outputs, tuple) else 'npy'}"
-    else:
-        file = path.with_name(_NUMBER.sub(lambda field: field[0] % number, path.name))
-    files.write_result(file, pixels(outputs) if file.suffix.lower() == ".png" else outputs)
+        return path / f"{number:06d}.{'npz' if isinstance(outputs, tuple) else 'npy'}"
+    return path.with_name(_NUMBER.sub(lambda field: field[0] % number, path.name))
 
 
 class _Pixels:

@@ -41,11 +41,14 @@ class Job:
 
     def check_writable(self, inputs: list[str]) -> None:
         if self.saved:
-            files.check_writable(self.saved, None)
+            files.check_writable(self.saved, (".npz",))
         if self.output:
             written = (sinks.folder_of(self.output) or self.output).resolve()
             if any(written == Path(text).resolve() for text in inputs if text):
                 raise InputError(f"the outputs would replace the input {written.name}")
+            if any(written == path.resolve() for path in (self.saved, self.restored) if path):
+                message = f"{self.output} can't hold both the outputs and the state"
+                raise InputError(message, hint="Give -o another name.")
             sinks.check_writable(self.output)
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from examples.reference import background
-from lift.cli import sinks, video
+from lift.cli import files, video
 
 FRAMES = np.random.default_rng(0).integers(0, 80, (11, 9, 13, 3), np.uint8)
 RUN = "run background.lift --target c --stream"
@@ -88,6 +88,11 @@ def test_tables_give_a_row_or_a_number_for_each_step(lift):
     assert "k has only 2 frames" in lift(line, 1).err
 
 
+def test_the_files_of_a_longer_run_are_pointed_out(lift, frames):
+    assert "earlier run" not in lift(f"{RUN} in --steps 3 -o out").err
+    assert "000003.npy and any files after it" in lift(f"{RUN} in --steps 2 -o out").err
+
+
 def test_videos(lift, frames):
     pytest.importorskip("av")
     lift("run p.lift --target c --stream in -o exact.mkv", program=SAME)
@@ -121,6 +126,9 @@ def test_a_video_is_turned_upright(tmp_path):
         ("frame=absent", "can't read absent"),
         ("frame=empty", "no frames in empty"),
         ("in -o in/%d.png", "would replace the input"),
+        ("in --save in/F2.png", "End its name in .npz"),
+        ("in -o s.npz --save ./s.npz", "both the outputs and the state"),
+        ("in -o s.npz --restore s.npz", "both the outputs and the state"),
         ("in -o one.png", "one/%04d.png"),
         ("in --state frame", "has a frame for each step"),
         ("in --state backgrond", "Did you mean background"),
@@ -152,14 +160,14 @@ def test_usage_and_a_missing_extra(lift, frames, monkeypatch):
 
 
 def test_ctrl_c_ends_the_stream_with_its_files_whole(lift, monkeypatch):
-    write = sinks._write_one
+    write = files.write_result
 
-    def interrupting(path, number, *rest):
-        write(path, number, *rest)
-        if number == 3:
+    def interrupting(path, result):
+        write(path, result)
+        if path.name == "000003.npy":
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    monkeypatch.setattr(sinks, "_write_one", interrupting)
+    monkeypatch.setattr(files, "write_result", interrupting)
     line = "run p.lift --target c --stream --steps 1000000000 -o out --save s.npz"
     lift(line, 130, "def f(n: Int) = (n + 1, n)")
     assert np.load("s.npz")["n"] == len(list(Path("out").iterdir())) >= 3

@@ -52,6 +52,18 @@ def test_the_graph_and_its_values(explorer, frames):
     assert ask("stream", count=1, reset=True)["fields"][4]["pictures"][0]["range"] == "0 to 2"
 
 
+def test_a_file_that_cannot_be_read_is_passed_over(explorer, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for k in range(3):
+        Image.new("L", (1, 1), 10**k).save(folder / f"{k}.png")
+    (folder / "1.png").write_bytes(b"torn")
+    np.save(gains := tmp_path / "gains.npy", [1, 2, 3])
+    program = "def f(s: Int, frame: [H][W]Int, gain: Int) = (s, frame[0][0] * gain)"
+    ask = explorer(program, values=[f"frame={folder}", f"gain={gains}"], is_stream=True)
+    assert ask("stream", count=3)["error"]["message"].endswith("cannot identify image file")
+    assert ask("stream", count=1)["fields"][-1]["pictures"][0]["range"] == "300"
+
+
 def test_pictures():
     assert_array_equal(pixels(picture([[2, 4, 12]], 9))[0, :, 0], [0, 51, 255])
     blue, black, orange, magenta = pixels(picture([-1, 0, 1, np.nan], 9))[0]
