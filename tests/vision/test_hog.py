@@ -140,3 +140,16 @@ def test_the_library_is_a_program_like_any_other():
 def test_bad_input(call, message):
     with pytest.raises(lift.LiftError, match=message):
         call()
+
+
+def test_a_hole_reaches_only_the_pixels_that_cover_it():
+    image = np.arange(64.0).reshape(8, 8)
+    image[2, 2], image[4, 6], image[6, :2] = np.nan, np.inf, (np.inf, -np.inf)
+    with np.errstate(invalid="ignore"):
+        expected = image.reshape(4, 2, 4, 2).mean((1, 3))
+    np.testing.assert_allclose(vision.resize(image, 4, 4, target="c"), expected)
+
+
+def test_a_path_is_no_image():
+    with pytest.raises(lift.LiftError, match="Read the file first"):
+        vision.hog("photo.png")
