@@ -32,8 +32,8 @@ _BATCHES = (1, 4, 16)
 _MEAN, _DEVIATION = 128, 64
 _PYRAMIDS: dict[str, dict[str, int]] = {
     "the default": {},
-    "3 to an octave": {"interval": 3},
-    "5 octaves, as in DenseNet": {"octaves": 5},
+    "5 to an octave": {"interval": 5},
+    "5 octaves of 5": {"interval": 5, "octaves": 5},
 }
 
 

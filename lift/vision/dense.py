@@ -73,7 +73,7 @@ class DenseNetwork:
 
     @guarded
     def pyramid(
-        self, image: Any, *, largest: float = 2, interval: int = 5, octaves: int | None = None
+        self, image: Any, *, largest: float = 2, interval: int = 3, octaves: int | None = None
     ) -> DensePyramid:
         """From fine to coarse. By default it ends where the image has shrunk to the own size."""
         pixels = np.atleast_3d(pixels_of(image))

@@ -72,12 +72,15 @@ def trunk_of(graph: Graph, layer: str | None, size: Sequence[int] | None) -> Tru
         layer = _tensor_named(graph, layer)
         graph = _cut(graph, graph.nodes, layer)
     graph, image = _with_image(graph)
-    tensors = tensors_of(graph, {image: _image_tensor(image, graph.inputs[image], size)})
+    tensors = _tensors(graph, size)
     local, faults = _trace(graph, tensors, image)
-    layer = layer or _last(graph, tensors, local)
+    if (last := _last(graph, tensors, local)) is None:
+        cause = next(iter(faults.values()), "it has none")
+        raise InputError(f"no layer of the model is a local function of the image: {cause}")
+    layer = layer or last
     if layer not in local or len(tensors[layer].shape) != 4:
         cause = faults.get(layer, "it is no map of channels, rows and columns of the image")
-        hint = f"The last tensor before it that is one is {_last(graph, tensors, local)!r}."
+        hint = f"The last tensor before it that is one is {last!r}."
         raise InputError(f"{layer!r} is not a local function of the image: {cause}", hint=hint)
     _warn_of_the_rest(graph, tensors, faults, layer)
     return Trunk(_cut(graph, graph.nodes, layer), tensors, local)
@@ -118,8 +121,9 @@ def _with_image(graph: Graph) -> tuple[Graph, str]:
     return replace(graph, inputs={name: Input(shape, given.type)}), name
 
 
-def _image_tensor(name: str, given: Input, size: Sequence[int] | None) -> Tensor:
-    """An open number of channels is taken to be 3."""
+def _tensors(graph: Graph, size: Sequence[int] | None) -> dict[str, Tensor]:
+    """At the network's own size. An open number of channels is taken to be 3."""
+    ((name, given),) = graph.inputs.items()
     assert given.shape is not None
     assert isinstance(given.type, Scalar)
     wanted = (1, 3, *(size or [_USUAL_SIZE] * 2))
@@ -127,7 +131,13 @@ def _image_tensor(name: str, given: Input, size: Sequence[int] | None) -> Tensor
     if size and shape[2:] != list(size):
         hint = "Leave `size` out: it is for models whose height and width are open."
         raise InputError(f"the model's size is {tuple(shape[2:])}, not {tuple(size)}", hint=hint)
-    return Tensor("image", lengths(shape), given.type)
+    try:
+        return tensors_of(graph, {name: Tensor("image", lengths(shape), given.type)})
+    except InputError as error:
+        if tuple(shape) == given.shape:
+            raise
+        hint = f"The image was taken to be {tuple(shape)}. Give the network's own `size`."
+        raise InputError(str(error), hint=hint) from None
 
 
 def _trace(
@@ -151,7 +161,7 @@ def _trace(
     return local, faults
 
 
-def _last(graph: Graph, tensors: Mapping[str, Tensor], local: Mapping[str, Fields]) -> str:
+def _last(graph: Graph, tensors: Mapping[str, Tensor], local: Mapping[str, Fields]) -> str | None:
     """A pool that leaves one cell of the network's own image is global in all but name."""
     maps = [node for node in graph.nodes if node.outputs[0] in local]
     pooled: set[str] = set()
@@ -160,9 +170,7 @@ def _last(graph: Graph, tensors: Mapping[str, Tensor], local: Mapping[str, Field
         if (node.operator in POOLS and is_single) or not pooled.isdisjoint(node.inputs):
             pooled.add(node.outputs[0])
     names = [node.outputs[0] for node in maps if tensors[node.outputs[0]].rank == 4]
-    if not (names := [name for name in names if name not in pooled] or names):
-        raise InputError("no layer of the model is a local function of the image")
-    return names[-1]
+    return next(reversed([name for name in names if name not in pooled] or names), None)
 
 
 def _warn_of_the_rest(

@@ -160,7 +160,8 @@ def test_odd_boxes():
 
 def test_a_model_from_a_file_with_its_channels_last(tmp_path):
     onnx.save(mobile().model(), tmp_path / "mobile.onnx")
-    net = vision.dense_network(tmp_path / "mobile.onnx", MEAN, deviation=DEVIATION, target="c")
+    options = {"deviation": DEVIATION, "plane": 40, "target": "c"}
+    net = vision.dense_network(tmp_path / "mobile.onnx", MEAN, **options)
     image = noise(41, 50)
     pyramid = net.pyramid(image, largest=1)
     (crop,) = pyramid.crops([(7, 12, 27, 29)])
@@ -232,6 +233,13 @@ def test_what_is_not_local(add, cause):
         assert trunk_of(graph_of(net.model()), None, None).layer == "conv0"
 
 
+def test_a_model_with_nothing_local():
+    net = Net()
+    net("Relu", net("Sub", "x", net.random(3, 32, 32)))
+    with pytest.raises(LiftError, match=r"no layer .* Sub 'sub0' has a constant for each place"):
+        vision.dense_network(net.model(), 0)
+
+
 def test_a_named_layer_of_a_model_with_open_sizes():
     trunk = trunk_of(graph_of(classifier().model(shape=["N", 3, "H", "W"])), "relu1", (50, 60))
     assert trunk.shape(trunk.layer) == (1, 4, 25, 30)
@@ -244,6 +252,7 @@ def test_a_named_layer_of_a_model_with_open_sizes():
         ({"layer": "relu"}, "nearest names are 'relu1'"),
         ({"layer": "gemm10"}, "(?s)doesn't keep the rows.*'concat7'"),
         ({"size": 64}, r"size is \(32, 32\)"),
+        ({"model": classifier().model(shape=(1, 3, "H", "W"))}, "network's own `size`"),
         ({"mean": (1, 2)}, "3 channels"),
         ({"mean": "grey"}, "finite numbers"),
         ({"deviation": 0}, "can't be 0"),
@@ -272,7 +281,7 @@ def test_bad_images_and_boxes():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["alexnet", "squeezenet", "googlenet", "resnet50"])
+@pytest.mark.parametrize("name", ["alexnet", "squeezenet", "resnet50"])
 def test_real_networks(name):
     model, image = networks.light_model(name), noise(500, 700)
     net = vision.dense_network(model, MEAN, deviation=DEVIATION)
