@@ -81,7 +81,7 @@ def test_a_normalisation_folds_into_the_weights_unless_rounding_must_stay(exact)
     assert ("gain" in each_call(kernel)) is exact
 
 
-def test_a_normalisation_before_an_activation_is_one_scale_and_one_shift():
+def test_a_normalisation_before_an_activation_is_a_difference_a_scale_and_a_shift():
     x = whole_numbers(2, 12, 6, 6)
     mean, variance, gain = np.random.default_rng(0).uniform(0.5, 2, (3, 12)).astype(np.float32)
     body = "x >> norm(mean, variance, gain) >> channels(Mul, mean) >> each(Relu)"
@@ -89,7 +89,17 @@ def test_a_normalisation_before_an_activation_is_one_scale_and_one_shift():
     m, v, g = (each[:, None, None] for each in (mean, variance, gain))
     assert_allclose(kernel(x), np.maximum(((x - m) / np.sqrt(v + 0.001) * g + 1) * m, 0), atol=1e-5)
     assert "sqrt" not in each_call(kernel)
-    assert "mean" not in each_call(kernel)
+    assert "gain" not in each_call(kernel)
+
+
+def test_data_near_a_large_mean_keep_their_digits():
+    mean, variance, gain = np.float32([[1e6] * 3, [0.1] * 3, [2.5] * 3])
+    offsets = whole_numbers(1, 3, 4, 4) / 8
+    x = offsets + mean[0]
+    body = "x >> norm(mean, variance, gain)"
+    kernel = compiled(AVX2, body, x, mean=mean, variance=variance, gain=gain)
+    assert "fold-constants" in rules_of(kernel)
+    assert_allclose(kernel(x), offsets / np.sqrt(0.101) * 2.5 + 1, atol=1e-5)
 
 
 def test_a_residual_block_is_a_kernel_for_each_convolution():

@@ -51,7 +51,7 @@ from lift.rewrites.rules.loops import is_generate
 def fold_constants(term: Call, context: Context, arrays: Any) -> Term:
     """Arithmetic on the named arrays alone is done ahead of a nest. A run of steps that are linear
     in another value becomes one scale and one shift, and the scale of a sum of products moves into
-    its weights.
+    its weights. Elsewhere, a shift that comes before every scale stays there, as a mean does.
 
     Generate(n, o => Generate(m, x => (Fold(k, 0, (a, c) => a + w[o][c] * f(c, x)) - u[o]) / v[o]))
     ~> let w2 = ... w[o][c] / v[o] ... in let shift = ... -u[o] / v[o] ... in
@@ -113,9 +113,10 @@ class _Folder:
             return self._stored(term, "known")
         if not isinstance(term, Call) or self._arrays.isdisjoint(term.free):
             return term
-        line = self._line(term)
+        line = self._line(term, distribute=True)
         if line.scale and (scaled := self._into_weights(line.value, line.scale)):
             return self._term(_Line(scaled, None, line.shift))
+        line = self._line(term, distribute=False)
         parts = [part for part in (line.scale, line.shift) if part]
         if line.steps > len(parts) and not any(self._is_too_large(part) for part in parts):
             return self._term(_Line(self._visit(line.value), line.scale, line.shift))
@@ -124,13 +125,19 @@ class _Folder:
             term, [self._visit(arg) if k < always else arg for k, arg in enumerate(term.args)]
         )
 
-    def _line(self, term: Term) -> _Line:
+    def _line(self, term: Term, distribute: bool) -> _Line:
+        """Without `distribute`, `(x - mean) * scale` keeps its difference. That is exact for data
+        near a large mean, where `x * scale - mean * scale` would lose their digits."""
         if term.type in (FLOAT32, FLOAT64) and is_call(term, ADD, SUB, MUL, DIV):
             orders = [term.args, term.args[::-1]] if term.op in (ADD, MUL) else [term.args]
             for value, known in orders:
                 if self._is_known(known):
-                    line = self._line(value)
-                    return (line.plus if term.op in (ADD, SUB) else line.times)(term.op, known)
+                    line = self._line(value, distribute)
+                    if term.op in (ADD, SUB):
+                        return line.plus(term.op, known)
+                    if line.shift and not (line.scale or distribute):
+                        line = _Line(value)
+                    return line.times(term.op, known)
         return _Line(term)
 
     def _term(self, line: _Line) -> Term:
