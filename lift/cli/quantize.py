@@ -19,6 +19,7 @@ from lift.nn.quantize.report import Report
 from lift.nn.quantize.saving import paths_for
 from lift.nn.quantize.schemes import SCHEMES, scheme_named
 from lift.program import Program
+from lift.template import Template
 
 
 def quantize(
@@ -85,8 +86,7 @@ def quantize(
         raise BadParameter(f"{error.message}. {error.hint}".strip()) from None
     template = load_template(file, entry, None)
     if output is not None:
-        imported = (path for path, _ in template.definition.scope.module.archives)
-        _check_output(output, [file, *request.archives, *imported])
+        check_saving(output, template, [file, *request.archives])
     bound, samples = gather(
         template, request, Choices(weights, count, pixels, seed if random else None)
     )
@@ -110,9 +110,10 @@ def quantize(
         print(report)
 
 
-def _check_output(output: Path, inputs: Iterable[Path]) -> None:
-    """The floats can't be had back from a quantised program, so it never replaces them."""
-    read = [path for path in inputs if path.exists()]
+def check_saving(output: Path, template: Template, inputs: Iterable[Path]) -> None:
+    """A program and its weights never replace their own sources, which can't be had back."""
+    imported = (path for path, _ in template.definition.scope.module.archives)
+    read = [path for path in (*inputs, *imported) if path.exists()]
     for path in paths_for(output):
         files.check_writable(path, None)
         if path.exists() and any(map(path.samefile, read)):

@@ -61,7 +61,7 @@ def gather(
     first = once | {name: stack[0] for name, stack in stacks.items()}
     alone = replace(request, values={}, archives=[], arrays=first)
     instance = instance_to_run(template, alone, choices.seed)
-    if not (named or template.weights):
+    if not (named or instance.weights):
         named = likely_weights(instance, stacks)
         note(f"the weights are taken to be {', '.join(named) or 'none'}; --weights names others")
     arguments = instance.arguments

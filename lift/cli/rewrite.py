@@ -15,6 +15,7 @@ from lift.cli import files, options
 from lift.cli.console import note, print_json
 from lift.cli.data import instance_to_inspect
 from lift.cli.loading import as_name, load_template
+from lift.cli.quantize import check_saving
 from lift.cli.request import Request
 from lift.cli.rule_calls import RuleCall
 from lift.ir.nests import loop_of
@@ -22,10 +23,12 @@ from lift.ir.outline import abbreviate
 from lift.ir.patterns import FOLDS, GENERATES
 from lift.ir.primitives import is_call
 from lift.ir.terms import Term
+from lift.nn.quantize.saving import paths_for, save
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rule import REQUIRED, Rule
 from lift.rewritten import source_of
 from lift.targets import find_target
+from lift.template import Instance
 
 _EXCERPT_WIDTH = 80
 
@@ -88,7 +91,14 @@ def rewrite(
     for call in calls:
         derivation = call.apply(derivation)
     source = source_of(derivation.function)
-    if output is not None:
+    weights = template.weights
+    if isinstance(start, Instance):
+        weights = {name: start.arguments.values[name] for name in start.weights}
+    if output is not None and weights:
+        check_saving(output, template, [file, *request.archives])
+        save(output, source, weights)
+        note(f"wrote {output} and {paths_for(output)[1]}")
+    elif output is not None:
         files.write_text(output, source)
         note(f"wrote {output}")
     if json:

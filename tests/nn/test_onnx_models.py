@@ -273,6 +273,37 @@ def test_the_commands_take_a_model(lift):
     assert "no input called w" in lift("run net.onnx w=x.npy --random", status=1).err
 
 
+def enlarger():
+    """It has no one source for all sizes."""
+    return model_of(
+        """net (float[1,3,H,W] x) => (float[1,4,?,?] y) {
+          a = Conv (x, w, b)
+          y = Resize <mode = "linear"> (a, "", scales)
+        }""",
+        w=WEIGHTS["w"],
+        b=WEIGHTS["b"],
+        scales=np.float32([1, 1, 2, 2]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "line", "tolerance"),
+    [
+        (classifier, "rewrite net.onnx index-form", 1e-4),
+        (enlarger, "rewrite net.onnx index-form x=x.npy", 1e-4),
+        (enlarger, "quantize net.onnx x=x.npy --target c", 0.03),
+    ],
+)
+def test_a_saved_program_has_the_models_weights(lift, model, line, tolerance):
+    model, x = model(), normal(1, 3, 6, 6)
+    onnx.save(model, "net.onnx")
+    np.save("x.npy", x)
+    lift(f"{line} -o saved.lift")
+    (expected,) = onnxruntime_results(model, {model.graph.input[0].name: x})
+    error = np.abs(load("saved.lift").interpret(x) - expected).max()
+    assert error < tolerance * np.abs(expected).max()
+
+
 def test_a_shape_that_is_an_input_is_compiled_into_a_library(lift):
     onnx.save(
         model_of("net (float[6] x, int64[2] s) => (float[] y) { y = Reshape (x, s) }"), "r.onnx"

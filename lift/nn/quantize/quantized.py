@@ -96,16 +96,17 @@ def quantize(
         raise InputError(f"quantize needs a Program, not {type(program).__name__}")
     chosen, template = scheme_named(scheme, bits), program._template
     calls = accepted(template, program._bound, samples)
+    # A model whose source depends on its inputs has its weights only in the instance.
+    instance = template.instance(calls[0])
+    first = instance.arguments.values
     # An input that gives a size has gone into the shapes, so no later call may change it.
-    weights = [
-        name for name in template.declared if name not in program.inputs or name in calls[0].fixed
-    ]
-    values = [call.values for call in calls]
+    weights = [name for name in first if name not in program.inputs or name in calls[0].fixed]
+    values = [{name: call.values.get(name, x) for name, x in first.items()} for call in calls]
     found = find_target(target, device)
     if not isinstance(found, KernelTarget):
         hint = "Quantise with no target, and then run the result on that one."
         raise InputError(
             f"the samples can't run on {found.name}, which has formats of its own", hint=hint
         )
-    calibration = calibrate(template.instance(calls[0]), weights, values, skip, found)
+    calibration = calibrate(instance, weights, values, skip, found)
     return Quantized(calibration, chosen, per_channel, bits, template.aliases)
