@@ -104,7 +104,7 @@ class KernelTarget(Target[KernelCode]):
     def emit(self, derivation: Derivation) -> KernelCode:
         def kernels(function: Function, prefix: str) -> Kernels:
             module = build_module(function, self.machine, prefix)
-            doing(f"printing {len(module.distinct_kernels)} kernels")
+            doing("printing the kernels")
             source = print_module(module, self.dialect, self.machine.cores, derivation.exact)
             inputs = [leaf for param in function.params for leaf in open_leaves(param.type)]
             outputs = open_leaves(function.body.type)
@@ -184,7 +184,7 @@ class KernelTarget(Target[KernelCode]):
         # Most weights are read only by the set-up.
         read = {buffer for kernel in module.kernels for buffer in kernel.buffers}
         needed = {k: x if module.inputs[k] in read else None for k, x in constants.items()}
-        doing(f"building {len(module.distinct_kernels)} kernels")
+        doing("building the kernels")
         inputs, outputs = _fixed(kernels.inputs, int), _fixed(kernels.outputs, int)
         interface = Interface(module, inputs, outputs, needed, runs_once, common or Common())
         return self.load(kernels, interface)

@@ -15,6 +15,11 @@ def loaded_kernels():
     return set(re.findall(r"\S+/stage\d+\.so", Path("/proc/self/maps").read_text()))
 
 
+def loaded_since(before):
+    """By name: a cache that two installations share has each kernel twice."""
+    return {Path(path).name for path in loaded_kernels() - before}
+
+
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it reads /proc")
 def test_their_code_stays_loaded_until_the_program_is_dropped():
     if not opencl_device().listing.is_pocl:
@@ -24,7 +29,7 @@ def test_their_code_stays_loaded_until_the_program_is_dropped():
     before = loaded_kernels()
     compiled = lift.parse(f"def f(x0: [8]Float32) = {''.join(stages)} x{count}").compile(xs)
     np.testing.assert_array_equal(compiled(xs), xs + sum(range(count)))
-    assert len(loaded_kernels() - before) == count
+    assert len(loaded_since(before)) == count
     del compiled
     gc.collect()
-    assert len(loaded_kernels() - before) < count
+    assert len(loaded_since(before)) < count
