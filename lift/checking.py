@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from lift.compare import difference, tolerance
 from lift.inputs import Value
+from lift.instance import Instance
 from lift.ir.errors import LiftError
 from lift.ir.interpreter import Picks, interpret, pick
 from lift.ir.terms import Call, Function, Lam, Term
@@ -19,7 +20,6 @@ from lift.ir.types import flatten, leaves, map_leaves, scalar_of
 from lift.rewrites.conversions import Conversion, largest_magnitude, relative_error
 from lift.rewrites.convolution.rounding import transform_leeway
 from lift.rewrites.scheduling.work import trip_count
-from lift.template import Instance
 
 _WORK_BUDGET = 2_000_000_000
 """The nodes that the interpreter evaluates in a second or two."""

@@ -12,12 +12,12 @@ from lift.compiled import Compiled
 from lift.dimensions import OpenSizes, lengths
 from lift.guard import guarded
 from lift.inputs import Value, accept, arrange, first_on_device, host_copy, renamed
+from lift.instance import Arguments
 from lift.ir.errors import InputError
 from lift.ir.sizes import size
 from lift.ir.terms import Function
 from lift.ir.types import Leaf, Type, assemble, flatten, leaves, map_type
 from lift.ir.varying import value_of
-from lift.template import Arguments
 
 if TYPE_CHECKING:
     from lift.program import Program

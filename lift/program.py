@@ -14,6 +14,7 @@ from lift.compiled import Compiled, signature
 from lift.compiled_for_many import CompiledForMany
 from lift.guard import guarded
 from lift.inputs import Value, accept, arrange, first_on_device, held_copy, renamed
+from lift.instance import Arguments, Instance
 from lift.ir.errors import InputError, LiftError, ProgramError
 from lift.ir.memo import cached_property
 from lift.ir.terms import Function
@@ -28,7 +29,7 @@ from lift.syntax.excerpts import excerpt
 from lift.syntax.modules import Module, load_file, load_text
 from lift.syntax.probing import uses_probe
 from lift.targets import Code, Target, find_target
-from lift.template import Arguments, Instance, Template
+from lift.template import Template
 from lift.varying import ShapesSeen, chosen_sizes, opened
 from lift.waiting import logged
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from lift.dimensions import named_types, names_in, open_function, solved
+from lift.instance import Arguments, Instance
 from lift.ir.errors import InputError
 from lift.rewrites.cpu.varying import loses_little
 from lift.syntax.modules import suggest
 from lift.targets import KernelTarget, Target
-from lift.template import Arguments, Instance, Template
+from lift.template import Template
 
 MANY_SHAPES = 6
 """A program that is called with this many gets one build for the rest, if that loses little."""

@@ -14,8 +14,8 @@ from explore.hardware.resources import Resources, prices
 from explore.hardware.variants import Description, Settings, Value
 from explore.stopping import Stop, consume, share_out
 from lift.guard import guarded
+from lift.instance import Instance
 from lift.ir.errors import LiftError
-from lift.template import Instance
 
 Choices = Mapping[str, Sequence[Value]]
 Prices = dict[str, Mapping[Value, float]]

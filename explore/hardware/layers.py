@@ -17,13 +17,13 @@ from accelerators.description.reading import find_description
 from accelerators.strategy.stages import form_stages
 from accelerators.target import AcceleratorTarget
 from explore.hardware.tiles import Layer
+from lift.instance import Instance
 from lift.ir.errors import ProgramError
 from lift.ir.sizes import Size
 from lift.ir.terms import Term, Var, walk
 from lift.ir.types import Scalar
 from lift.rewrites.strategy import Strategy
 from lift.rewrites.units import find_units
-from lift.template import Instance
 
 _MAX_POSITIONS = 1 << 24
 _HINT = "--layer R,C,M,N,K gives a convolution by its sizes."

@@ -21,6 +21,7 @@ from explore.stopping import consume
 from lift.checking import mismatch, verify
 from lift.codegen.origins import stages_by_kernel
 from lift.inputs import Value
+from lift.instance import Build
 from lift.ir.errors import LiftError
 from lift.ir.machine import Machine
 from lift.ir.types import assemble, flatten
@@ -31,7 +32,7 @@ from lift.rewrites.plans import replay, write_plan
 from lift.runtime.pocl_cache import save_builds
 from lift.runtime.timing import timed_kernels
 from lift.targets import Built, find_target
-from lift.template import Build, Template
+from lift.template import Template
 
 Status = Literal["ok", "wrong", "refused"] | Failure
 

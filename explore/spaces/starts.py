@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from explore.parameters import LEFT_OUT
+from lift.instance import Instance, strategy_for
 from lift.ir.errors import InputError, RewriteError
 from lift.ir.machine import Machine
 from lift.program import Program
@@ -16,7 +17,6 @@ from lift.rewrites.strategy import Strategy
 from lift.runtime.host import host_machine
 from lift.syntax.modules import suggest
 from lift.targets import Target, find_target
-from lift.template import Instance, strategy_for
 
 _FOR_CPUS = {"parallelise", "vectorise", "polynomials", "transpose-tile"}
 _FOR_GPUS = {

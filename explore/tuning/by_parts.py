@@ -31,8 +31,8 @@ from explore.tuning.settings import Settings
 from explore.tuning.shares import next_share
 from explore.tuning.summaries import PartSummary, Summary, title_of
 from lift.checking import is_sampled
+from lift.instance import strategy_for
 from lift.targets import find_target
-from lift.template import strategy_for
 from lift.verification import require_verified
 
 _FOR_PARTS = 0.5

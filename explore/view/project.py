@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from lift.instance import Instance
 from lift.ir.errors import DeviceError, ProgramError, Source
 from lift.rewrites.strategy import Strategy
 from lift.streaming.engine import Options
@@ -17,7 +18,7 @@ from lift.syntax.modules import Module, load_text
 from lift.syntax.parser import parse
 from lift.targets import find_target
 from lift.targets.registry import other_targets
-from lift.template import Instance, Template
+from lift.template import Template
 
 _IMPORT = re.compile(r'//.*|\bimport\s*"([^"\n]*)"')
 """The file may not parse, so its imports are found by their look. Comments are passed over."""

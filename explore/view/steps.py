@@ -15,6 +15,7 @@ from explore.view.session import Session
 from lift.display.changes import differences
 from lift.display.ideas import runs_of
 from lift.display.markup import change_html, generated_html, loops_html, program_html
+from lift.instance import strategy_for
 from lift.ir.errors import RewriteError
 from lift.ir.machine import Machine
 from lift.ir.outline import outline
@@ -24,7 +25,6 @@ from lift.rewrites.derivation import Derivation
 from lift.rewrites.plans import write_plan
 from lift.rewrites.rule import spell
 from lift.runtime.host import host_machine
-from lift.template import strategy_for
 
 _MOST_CODE_LINES = 4000
 

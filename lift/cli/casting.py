@@ -17,12 +17,13 @@ from lift.cli.loading import as_name
 from lift.cli.request import Request
 from lift.cli.shapes import known_type
 from lift.inputs import Value, accept, arrange
+from lift.instance import Arguments, Instance
 from lift.ir.errors import InputError
 from lift.ir.types import Array, leaves, map_leaves
 from lift.streaming.engine import Options
 from lift.streaming.stream import Stream
 from lift.streaming.transition import results_of
-from lift.template import Arguments, Instance, Template
+from lift.template import Template
 
 _ENDED = object()
 

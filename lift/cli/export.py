@@ -17,11 +17,11 @@ from lift.export.folder import check_replaceable, write_folder
 from lift.export.signature import Signature
 from lift.export.spelling import library_name
 from lift.inputs import Value, arrange
+from lift.instance import Instance
 from lift.ir.errors import InputError
 from lift.ir.types import assemble
 from lift.runtime.executable import check_capacity
 from lift.targets import find_target
-from lift.template import Instance
 
 
 def export(

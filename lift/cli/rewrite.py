@@ -18,6 +18,7 @@ from lift.cli.loading import as_name, load_template
 from lift.cli.quantize import check_saving
 from lift.cli.request import Request
 from lift.cli.rule_calls import RuleCall
+from lift.instance import Instance
 from lift.ir.nests import loop_of
 from lift.ir.outline import abbreviate
 from lift.ir.patterns import FOLDS, GENERATES
@@ -28,7 +29,6 @@ from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rule import REQUIRED, Rule
 from lift.rewritten import source_of
 from lift.targets import find_target
-from lift.template import Instance
 
 _EXCERPT_WIDTH = 80
 

@@ -20,12 +20,13 @@ from lift.cli.loading import as_name, is_model, load_rules, load_strategy, load_
 from lift.cli.request import Request
 from lift.cli.shapes import known_type
 from lift.cli.tables import parse_number
+from lift.instance import Instance
 from lift.ir.errors import InputError
 from lift.ir.types import Array, Scalar, Tuple, shape_of
 from lift.rewrites.strategy import Strategy
 from lift.syntax.entry import input_names
 from lift.syntax.modules import Module, read_source
-from lift.template import Instance, Template
+from lift.template import Template
 
 
 def view(

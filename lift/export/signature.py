@@ -11,9 +11,9 @@ from lift.codegen.names import Names
 from lift.compare import tolerance
 from lift.export.spelling import parameter_names
 from lift.inputs import Value
+from lift.instance import Instance
 from lift.ir.scalars import Values
 from lift.ir.types import BOOL, Scalar, Type, array_of, flatten, leaves
-from lift.template import Instance
 
 _C_FLOATS = {8: "uint8_t", 16: "uint16_t", 32: "float", 64: "double"}
 _ENCODINGS = {"Float8": "the bits of E4M3 floats", "Float16": "the bits of IEEE half floats"}

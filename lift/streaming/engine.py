@@ -8,12 +8,13 @@ from typing import Any
 
 from lift.compiled import signature
 from lift.inputs import accept, first_on_device
+from lift.instance import Arguments
 from lift.ir.types import map_leaves
 from lift.runtime.arrays import DeviceArray, out_of_reach
 from lift.streaming.memory import DeviceMemory, HostMemory, memory_of
 from lift.streaming.transition import Fields, Transition, with_roles
 from lift.targets import Target
-from lift.template import Arguments, Template
+from lift.template import Template
 from lift.waiting import logged
 
 _KEPT_TRANSITIONS = 64

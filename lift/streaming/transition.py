@@ -9,13 +9,13 @@ import numpy as np
 
 from lift.compilation import Compilation
 from lift.inputs import Value
+from lift.instance import Instance
 from lift.ir.errors import InputError
 from lift.ir.types import Tuple, Type, assemble, flatten, leaves
 from lift.runtime.arrays import DeviceArray
 from lift.streaming.memory import OWN, DeviceMemory, HostMemory
 from lift.syntax.probing import probed, uses_probe
 from lift.targets.target import BuiltOnDevice
-from lift.template import Instance
 
 Fields = Mapping[str, Value]
 

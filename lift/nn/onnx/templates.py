@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lift.inputs import accept, host_copy
+from lift.instance import Arguments, Instance
 from lift.ir.errors import ProgramError
 from lift.ir.types import Scalar, Type, array_of
 from lift.nn.onnx.graph import Graph
@@ -19,7 +20,7 @@ from lift.nn.onnx.writer import Writer
 from lift.rewrites.catalogue import Catalogue
 from lift.syntax.entry import Entry, specialise
 from lift.syntax.modules import SHIPPED, Definition, load_text
-from lift.template import Arguments, Instance, Template
+from lift.template import Template
 
 
 def template_of(graph: Graph, rules: Catalogue) -> Template:

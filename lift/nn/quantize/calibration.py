@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lift.inputs import Value
+from lift.instance import Instance
 from lift.ir.activity import compiling, doing
 from lift.ir.errors import InputError, LiftWarning
 from lift.ir.terms import Var
@@ -22,7 +23,6 @@ from lift.nn.quantize.schemes import Scheme
 from lift.rewrites.derivation import Derivation, Site
 from lift.syntax.modules import suggest
 from lift.targets import Target
-from lift.template import Instance
 
 Sample = Mapping[str, Value]
 

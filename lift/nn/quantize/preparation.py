@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+from lift.instance import Instance
 from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE
 from lift.ir.primitives import IF, is_call, literal_value
@@ -30,7 +31,6 @@ from lift.rewrites.rules.folds import is_elementwise_fold
 from lift.rewrites.scheduling.constants import fold_constants
 from lift.rewrites.scheduling.fusion import bindings_in
 from lift.rewrites.scheduling.work import Read, has_loop, reads
-from lift.template import Instance
 
 _ROUNDS = 8
 

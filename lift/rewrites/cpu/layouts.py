@@ -24,8 +24,8 @@ from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.tables import picking_loops
 from lift.rewrites.scheduling.cursor import Cursor
-from lift.rewrites.scheduling.fusion import is_product
 from lift.rewrites.scheduling.labelling import Table, cheapest_labels
+from lift.rewrites.scheduling.products import is_product
 from lift.rewrites.scheduling.work import Read, reads, trip_count
 from lift.rewrites.strategy import Strategy
 

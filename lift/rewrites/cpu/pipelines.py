@@ -27,8 +27,8 @@ from lift.rewrites.rules.stages import rows_read
 from lift.rewrites.rules.tails import has_tail
 from lift.rewrites.scheduling.cursor import Cursor, label
 from lift.rewrites.scheduling.digits import straighten
-from lift.rewrites.scheduling.fusion import reuses
 from lift.rewrites.scheduling.merging import REASON, go_by_pixels, is_large, result_groups
+from lift.rewrites.scheduling.products import reuses
 from lift.rewrites.scheduling.work import arithmetic, reads, trip_count
 from lift.rewrites.strategy import Strategy
 

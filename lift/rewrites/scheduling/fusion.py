@@ -9,9 +9,8 @@ from dataclasses import replace
 from functools import partial
 
 from lift.ir.nests import Nest, loop_of
-from lift.ir.patterns import FOLD, GENERATE, REDUCE_BY_INDEX, SCAN, length_of
+from lift.ir.patterns import GENERATE, REDUCE_BY_INDEX, SCAN, length_of
 from lift.ir.primitives import ARRAY, IF, is_call
-from lift.ir.sizes import Symbol
 from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, unlet, walk
 from lift.ir.types import byte_size, has_array
 from lift.ir.varying import typical
@@ -19,9 +18,8 @@ from lift.rewrites.bindings import is_view
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.folds import is_elementwise_fold
-from lift.rewrites.scheduling.cursor import constant_stages
+from lift.rewrites.scheduling.products import MAX_STORED_BYTES, Products, is_buried, reuses
 from lift.rewrites.scheduling.work import (
-    SHORT_FOLD,
     Read,
     arithmetic,
     bytes_read,
@@ -41,13 +39,9 @@ _STENCIL_READS = 12
 _RECOMPUTED_READS = 32
 _EXPANSION = 4
 """A cheap array that is this many times the size of its inputs is never stored."""
-_MAX_STORED_BYTES = 64 << 20
-"""The most to store only so that a loop nest can be tiled."""
 _FEW = 4
 """A short fold over this many elements is as quick whole as in separate folds."""
 _LONG_FOLD = 100
-_MANY_LOOPS = 3
-"""Products with fewer loops may share a nest, as the gates of a recurrent layer do."""
 _STORE_OPERATIONS = 8
 """What storing an element and loading it again is worth."""
 
@@ -119,7 +113,7 @@ def _to_fuse(derivation: Derivation, apart: set[str], recomputes: bool) -> list[
     uses: dict[Var, list[Read]] = defaultdict(list)
     for read in reads(program):
         uses[read.array].append(read)
-    products = _Products(derivation)
+    products = Products(derivation)
     tables: set[Var] = set()
     added: dict[Var, int] = {}
     """For each array that is to be fused, the weight that it brings to a read."""
@@ -160,41 +154,6 @@ def _to_fuse(derivation: Derivation, apart: set[str], recomputes: bool) -> list[
             added[var] = weight
             products.move(var)
     return [var.name for var in added]
-
-
-class _Products:
-    """The stages that hold a product, or will once their producers are fused into them.
-
-    A product takes in the elementwise stages after it, such as a bias, an activation or a residual
-    sum, and ends there: it is not moved under a branch, into a fold, or beside another product.
-    """
-
-    def __init__(self, derivation: Derivation) -> None:
-        stages = unlet(derivation.function.body)[0]
-        self._constants = constant_stages(derivation)
-        self._values = dict(stages)
-        self._own = {var for var, value in stages if is_product(Nest.of(value))}
-        self._taken: set[Var] = set()
-        self._readers: dict[Symbol, list[Var]] = defaultdict(list)
-        for var, value in stages:
-            for symbol in value.free:
-                self._readers[symbol].append(var)
-
-    def may_move(self, var: Var, uses: list[Read], expands: bool) -> bool:
-        readers = self._readers[var]
-        if var in self._constants and not self._constants.issuperset(readers):
-            return expands or not arithmetic(Nest.of(self._values[var]).body)
-        if var not in self._own and var not in self._taken:
-            return True
-        if byte_size(var.type) > _MAX_STORED_BYTES and expands:
-            return True
-        is_alone = self._own.isdisjoint(readers) and self._taken.isdisjoint(readers)
-        is_whole = var in self._own or (len(uses) == 1 and not _is_buried(uses[0]))
-        return is_whole and (is_alone or len(Nest.of(self._values[var]).loops) < _MANY_LOOPS)
-
-    def move(self, var: Var) -> None:
-        if var in self._own or var in self._taken:
-            self._taken.update(self._readers[var])
 
 
 def _if_fused_or_stored(
@@ -240,30 +199,7 @@ def _suits_its_reader(
         return False
     worth_tiling = depth == 0 and len(extents) > 1 and reuses(nest.body, nest.loops[0].index)
     return not (
-        _is_buried(use)
-        and worth_tiling
-        and (byte_size(var.type) <= _MAX_STORED_BYTES or not expands)
-    )
-
-
-def _is_buried(use: Read) -> bool:
-    return use.guarded or not all(is_call(loop, GENERATE) for loop in use.loops)
-
-
-def is_product(nest: Nest) -> bool:
-    """Whether a nest of several loops has a long fold whose operands serve many elements."""
-    return len(nest.loops) > 1 and reuses(nest.body, *(loop.index for loop in nest.loops))
-
-
-def reuses(body: Term, *indices: Var) -> bool:
-    """Whether a long fold reads the same elements of an outer array for each value of an index."""
-    return any(
-        read.trips > SHORT_FOLD
-        and read.array in body.free
-        and any(is_call(loop, FOLD) for loop in read.loops)
-        and len(read.offset.symbols) > 1
-        and not all(map(read.varies, indices))
-        for read in reads(body)
+        is_buried(use) and worth_tiling and (byte_size(var.type) <= MAX_STORED_BYTES or not expands)
     )
 
 
@@ -295,7 +231,7 @@ def _to_distribute(stage: Term, has_readers: bool, has_tiles: bool) -> list[str]
         and is_view(rest)
         and stored <= byte_size(stage.type)
     )
-    tiles = stored <= _MAX_STORED_BYTES and reuses(nest.body, *(v.index for v in nest.loops))
+    tiles = stored <= MAX_STORED_BYTES and reuses(nest.body, *(v.index for v in nest.loops))
     return (
         [loop.name for loop in reversed(nest.loops)] if frees_view or (tiles and has_tiles) else []
     )

@@ -11,7 +11,7 @@ from lift.ir.terms import Var, unlet
 from lift.ir.types import byte_size, has_array
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation, Site
-from lift.rewrites.scheduling.fusion import reuses
+from lift.rewrites.scheduling.products import reuses
 from lift.rewrites.scheduling.work import reads
 from lift.rewrites.strategy import Strategy
 
