@@ -11,7 +11,7 @@ from backends import EXAMPLES, TINY, TINY_GPU, whole_numbers
 from processes import run_python
 
 import lift
-from lift import LiftError, LiftWarning, strategies, template
+from lift import LiftError, LiftWarning, instance, strategies
 from lift.codegen.origins import stages_by_kernel
 from lift.runtime.cache import Cache
 from lift.runtime.devices import opencl_device
@@ -48,7 +48,7 @@ def test_a_product_with_bound_weights_comes_back_whole(target, monkeypatch):
     A, B, other = whole_numbers(40, 64), whole_numbers(48, 64), whole_numbers(48, 64, seed=1)
     first = lift.load(EXAMPLES / "gemm.lift").bind(B=B).compile(A, target=target)
     with monkeypatch.context() as patch:
-        patch.delattr(template, "_derived")
+        patch.delattr(instance, "_derived")
         again = lift.load(EXAMPLES / "gemm.lift").bind(B=other).compile(A, target=target)
         np.testing.assert_array_equal(again(A), A @ other.T)
         assert (again.source, again.plan, again.stats) == (first.source, first.plan, first.stats)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lift
-from lift import template
+from lift import instance
 from lift.ir import activity
 
 SOURCE = "def f(xs: [N]Float32) = xs >> Map(x => x + 1)"
@@ -18,7 +18,7 @@ XS = np.ones(4, np.float32)
 @pytest.fixture
 def _long(monkeypatch):
     """Deriving ends only when the watching thread has had its say on the last stage."""
-    derived = template._derived
+    derived = instance._derived
 
     def slowly(strategy, start):
         with activity.compiling("rewriting"):
@@ -39,7 +39,7 @@ def _long(monkeypatch):
         threading.Thread.start(watch)
 
     scheduled, shown = threading.Event(), threading.Event()
-    monkeypatch.setattr(template, "_derived", slowly)
+    monkeypatch.setattr(instance, "_derived", slowly)
     monkeypatch.setattr(activity._Watch, "start", start)
 
 
