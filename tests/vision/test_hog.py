@@ -125,7 +125,7 @@ def test_the_library_is_a_program_like_any_other():
     [
         (lambda: vision.hog(np.zeros(9)), "its shape is"),
         (lambda: vision.hog(np.zeros((9, 9, 0))), "no channels"),
-        (lambda: vision.hog("cat.png"), "the image"),
+        (lambda: vision.hog("cat.png"), "not a path: cat.png"),
         (lambda: vision.hog(noise(9, 9), 0), "cell must be an integer from 1"),
         (lambda: vision.hog(noise(9, 9), 2.5), "cell must be an integer"),
         (lambda: vision.hog(noise(9, 9), magnitude="max"), "magnitude must be"),
