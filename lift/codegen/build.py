@@ -20,6 +20,7 @@ from lift.codegen.loops import Buffer, Variable
 from lift.codegen.lower import lower
 from lift.codegen.module import Allocation, Kernel, Module, Piece, Place, aligned
 from lift.codegen.polling import polls_in
+from lift.codegen.team import team_size
 from lift.codegen.variables import tidy, use_registers
 from lift.ir.errors import LiftError
 from lift.ir.machine import Machine
@@ -65,7 +66,8 @@ def build_module(
     places = _place(kernels, steps, external, machine)
     named = _name_repeats(kernels, places, name)
     outputs, stages = lowered.outputs, lowered.stages
-    return Module(named, steps, inputs, outputs, places, checks, fault, signal, stages, sizes)
+    team = team_size(kernels, steps, machine, bool(sizes))
+    return Module(named, steps, inputs, outputs, places, checks, fault, signal, stages, sizes, team)
 
 
 def _kernel(piece: Piece, users: Counter[Buffer], fault: Buffer | None, machine: Machine) -> Kernel:

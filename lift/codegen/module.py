@@ -100,6 +100,8 @@ class Module:
     """Each stage's statements as they were first lowered, for `stages_by_kernel`."""
     sizes: tuple[Size, ...] = ()
     """If sizes vary: what the last input holds."""
+    team: int = 0
+    """The threads that may stay together to run all its steps. With none, each is a launch."""
     origins: tuple[tuple[str, ...], ...] | None = None
     """If it has no statements: what `stages_by_kernel` gave while it had."""
 
@@ -207,4 +209,5 @@ def sized(module: Module, value: Callable[[Length], int]) -> Module:
         tuple((value(length), span) for length, span in module.checks),
         module.fault and buffers[module.fault],
         module.signal and buffers[module.signal],
+        team=module.team,
     )

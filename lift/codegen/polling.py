@@ -31,7 +31,18 @@ def polls_in(statements: ir.Block, sizes_vary: bool) -> Polls:
     work-items would have to leave at the same barrier.
     """
     polls: Polls = {}
+    _count(statements, sizes_vary, polls, may_look=True)
+    return polls
 
+
+def operations_in(statements: ir.Block, sizes_vary: bool) -> float:
+    """At most how many operations some statements do."""
+    if ir.find(ir.While, statements):
+        return math.inf
+    return _count(statements, sizes_vary, {}, may_look=False)
+
+
+def _count(statements: ir.Block, sizes_vary: bool, polls: Polls, may_look: bool) -> float:
     def work(node: object, may_look: bool) -> float:
         """At most how many operations it does with no look."""
         match node:
@@ -60,8 +71,7 @@ def polls_in(statements: ir.Block, sizes_vary: bool) -> Polls:
                 return isinstance(node, ir.Load | ir.Store) + work(parts, may_look)
         return 0
 
-    work(statements, True)
-    return polls
+    return work(statements, may_look)
 
 
 def _trips(stop: ir.Expr, sizes_vary: bool) -> float:

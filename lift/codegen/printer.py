@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lift.codegen.control import Branch, Launch, Repeat, Steps, While
-from lift.codegen.dialects import Dialect, GpuDialect
+from lift.codegen.dialects import Dialect, GpuDialect, parameter_list
 from lift.codegen.gpu_printer import GpuKernelPrinter
 from lift.codegen.kernel_printer import KernelPrinter, literal
 from lift.codegen.loops import Buffer
-from lift.codegen.module import Kernel, Module
+from lift.codegen.module import ALIGNMENT, Module
 from lift.codegen.names import Names
 from lift.codegen.operations import Operations
+from lift.codegen.team import team_functions, team_numbers
 
 
 def print_module(module: Module, dialect: Dialect, cores: int) -> str:
@@ -21,7 +22,8 @@ def print_module(module: Module, dialect: Dialect, cores: int) -> str:
     kernels = [
         printer(module, k, operations, Names(shared)).text() for k in module.distinct_kernels
     ]
-    launcher = "\n".join(_Launcher(module, cores).lines()) if dialect.has_launcher else ""
+    host = _Team(module) if module.team else _Launcher(module, cores)
+    launcher = "\n".join(host.lines()) if dialect.has_launcher else ""
     header = "\n".join([*dialect.header(operations.types), *tables])
     parts = [header, *operations.functions.values(), *kernels, launcher]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -39,8 +41,19 @@ def print_single_launches(module: Module, cores: int) -> str:
     return "\n".join(_Launcher(module, cores).by_number())
 
 
+def print_team_kernel(module: Module) -> str:
+    """For a CPU's OpenCL: the kernel `lift_run`, whose work-items are the module's team.
+
+    It takes each allocation, and then the team's numbers. It needs Clang's atomic built-ins.
+    """
+    return "\n".join(["", *_Team(module, "global ").lines(), ""])
+
+
 class _Launcher:
     """The host's steps as one C function, which takes the address of each allocation."""
+
+    _space = ""
+    """The qualifier of a pointer to an allocation."""
 
     def __init__(self, module: Module, cores: int) -> None:
         self._module, self._cores = module, cores
@@ -67,7 +80,7 @@ class _Launcher:
         for step in steps:
             match step:
                 case Launch(number):
-                    yield from self._launch(self._module.kernels[number])
+                    yield from self._launch(number)
                     continue
                 case Repeat(count, body):
                     start = self._read(signal) if count is None else count
@@ -86,16 +99,58 @@ class _Launcher:
                 yield f"  if ({self._read(fault)}) return;"
             yield "}"
 
-    def _launch(self, kernel: Kernel) -> Iterator[str]:
-        args = "".join(f", {self._memory[each]}" for each in self._module.arguments(kernel))
-        if kernel.workers == 1:
-            yield f"{kernel.name}(0{args});"
-            return
+    def _launch(self, number: int) -> Iterator[str]:
+        if (workers := self._module.kernels[number].workers) == 1:
+            yield self._call(number, "0")
+        else:
+            yield from self._share(number, workers)
+
+    def _share(self, number: int, workers: int) -> Iterator[str]:
         yield f"#pragma omp parallel for schedule(dynamic) num_threads({self._cores})"
-        yield f"for (long worker = 0; worker < {kernel.workers}; worker++)"
-        yield f"  {kernel.name}(worker{args});"
+        yield f"for (long worker = 0; worker < {workers}; worker++)"
+        yield f"  {self._call(number, 'worker')}"
+
+    def _call(self, number: int, worker: str) -> str:
+        kernel = self._module.kernels[number]
+        args = [worker, *(self._memory[each] for each in self._module.arguments(kernel))]
+        return f"{kernel.name}{'_worker' if self._space else ''}({', '.join(args)});"
 
     def _read(self, cell: Buffer | None) -> str:
         assert cell is not None
         place = self._module.places[cell]
-        return f"((volatile long *){self._memory[place.allocation]})[{place.offset // 8}]"
+        pointer = f"({self._space}volatile long *){self._memory[place.allocation]}"
+        return f"({pointer})[{place.offset // 8}]"
+
+
+class _Team(_Launcher):
+    """The same steps, as the leader of a team follows them."""
+
+    def __init__(self, module: Module, space: str = "") -> None:
+        super().__init__(module, module.team)
+        self._space = space
+
+    def lines(self) -> Iterator[str]:
+        memory = f"{self._space}void **memory"
+        yield f"static void lift_work(long number, long worker, {memory}) {{"
+        for number, kernel in enumerate(self._module.kernels):
+            if kernel.workers > 1:
+                yield f"  if (number == {number}) {self._call(number, 'worker')}"
+        yield "}\n"
+        yield team_functions(self._cores, self._space, can_yield=not self._space)
+        yield f"static void lift_lead({self._space}long *team, {memory}) {{"
+        yield from self._block(self._module.steps)
+        yield "}\n"
+        if self._space:
+            names = [f"memory{k}" for k in range(len(self._memory))]
+            params = [*(f"global void *{name}" for name in names), "global long *team"]
+            yield f"kernel void lift_run({parameter_list(params)}) {{"
+            yield f"  global void *memory[] = {{{', '.join(names)}}};"
+        else:
+            yield "void lift_run(void **memory) {"
+            yield f"  _Alignas({ALIGNMENT}) long team[{team_numbers(self._cores)}] = {{0}};"
+            yield f"  #pragma omp parallel num_threads({self._cores})"
+        yield "  lift_join(team, memory);"
+        yield "}"
+
+    def _share(self, number: int, workers: int) -> Iterator[str]:
+        yield f"lift_deal({number}, {workers}, team, memory);"

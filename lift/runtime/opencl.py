@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from lift.codegen.module import Kernel
+import numpy as np
+
+from lift.codegen.module import Allocation, Kernel, Module
+from lift.codegen.team import dismissed_team, team_numbers
 from lift.ir.errors import DeviceError
 from lift.ir.machine import Gpu
 from lift.runtime.devices import Device
 from lift.runtime.discrete import DiscreteExecutable
-from lift.runtime.executable import Executable, Interface, Values, as_bytes
+from lift.runtime.executable import Executable, Interface, Values, aligned_empty, as_bytes
 from lift.runtime.opencl_gpu import check_kernels, check_module
 from lift.runtime.opencl_queue import OpenCLQueue
 from lift.runtime.platforms import check_not_forked, cl, driver_compiling
@@ -42,31 +45,40 @@ def load(interface: Interface, device: Device, source: str, gpu: Gpu | None) -> 
     return _discrete(interface, device, program)
 
 
+def has_team(module: Module, device: Device) -> bool:
+    """Whether the device can run a module's team as one kernel, which takes all its memory."""
+    is_able = device.listing.is_pocl and device.listing.is_cpu and device.shares_memory
+    return is_able and module.team > 0 and len(module.allocations) < device.machine.arguments
+
+
 class _Launcher:
-    def __init__(
-        self, device: Device, program: cl.Program | None, kernels: Sequence[Kernel]
-    ) -> None:
+    def __init__(self, device: Device, program: cl.Program | None, module: Module) -> None:
         self._device, self._enqueue = device, cl.enqueue_nd_range_kernel
-        self.kernels = [cl.Kernel(program, kernel.name) for kernel in kernels if program]
-        """An object for each kernel, even if two have one name, since it holds the arguments."""
+        names = [kernel.name for kernel in module.kernels]
         self._shapes = [
             (tuple(map(operator.mul, kernel.groups, kernel.group_size)), kernel.group_size)
-            for kernel in kernels
+            for kernel in module.kernels
         ]
-        self._unlaunched = set(range(len(kernels)))
+        if has_team(module, device):
+            names.append("lift_run")
+            self._shapes.append(((module.team,), (1,)))
+        self.kernels = [cl.Kernel(program, name) for name in names if program]
+        """An object for each kernel, even if two have one name, since it holds the arguments.
+        The team's comes after the module's own."""
+        self.unlaunched = set(range(len(names)))
 
     def launch(self, number: int, arguments: Sequence[cl.Buffer] = ()) -> None:
         """Queue a kernel. Without arguments, it keeps those that it has."""
         kernel, queue = self.kernels[number], self._device.queue
         for position, buffer in enumerate(arguments):
             kernel.set_arg(position, buffer)
-        if number not in self._unlaunched:
+        if number not in self.unlaunched:
             self._enqueue(queue, kernel, *self._shapes[number])
             return
         with driver_compiling(self._device.listing):
             self._enqueue(queue, kernel, *self._shapes[number])
             queue.finish()
-        self._unlaunched.remove(number)
+        self.unlaunched.remove(number)
 
 
 def _wrap(device: Device, array: Values, written: bool = True) -> cl.Buffer:
@@ -80,7 +92,7 @@ def _wrap(device: Device, array: Values, written: bool = True) -> cl.Buffer:
 
 
 def _discrete(interface: Interface, device: Device, program: cl.Program | None) -> Executable:
-    launcher = _Launcher(device, program, interface.module.kernels)
+    launcher = _Launcher(device, program, interface.module)
     share = partial(_wrap, device) if device.shares_memory else None
     return DiscreteExecutable(interface, OpenCLQueue(device), launcher.launch, share)
 
@@ -96,13 +108,19 @@ class _SharedOpenCL(SharedExecutable):
         self._for_devices: Executable | None = None
         self._making = threading.Lock()
         module = self.module
-        self._launcher = _Launcher(device, program, module.kernels)
+        self._launcher = _Launcher(device, program, module)
         self._buffers = {each: _wrap(device, memory) for each, memory in self.resident.items()}
         written = {module.places[buffer].allocation for buffer in module.outputs}
         self._slots: dict[Any, list[tuple[cl.Kernel, int]]] = {each: [] for each in self.passed}
         self._written = [each in written for each in self.passed]
-        for kernel, planned in zip(self._launcher.kernels, module.kernels, strict=True):
-            for position, allocation in enumerate(module.arguments(planned)):
+        arguments = list(map(module.arguments, module.kernels))
+        self._team: Values | None = None
+        if has_team(module, device):
+            self._team = aligned_empty(8 * team_numbers(module.team)).view(np.int64)
+            self._buffers[numbers := Allocation(self._team.nbytes)] = _wrap(device, self._team)
+            arguments.append([*module.allocations, numbers])
+        for kernel, allocations in zip(self._launcher.kernels, arguments, strict=True):
+            for position, allocation in enumerate(allocations):
                 if allocation in self._buffers:
                     kernel.set_arg(position, self._buffers[allocation])
                 else:
@@ -116,12 +134,24 @@ class _SharedOpenCL(SharedExecutable):
             for kernel, position in slots:
                 kernel.set_arg(position, buffer)
         try:
-            self.perform()
+            if self._team is None or self.goes_step_by_step():
+                self.perform()
+            else:
+                self._launch_team(self._team)
         except cl.Error as error:
             raise DeviceError(f"{self._device.name} can't run the program: {error}") from None
         finally:
             # Even after an interrupt, no kernel may outlive the arrays that it uses.
             self._device.queue.finish()
+
+    def _launch_team(self, numbers: Values) -> None:
+        kernel = len(self.module.kernels)
+        if kernel in self._launcher.unlaunched:
+            # A first launch compiles, and holds settings of the process, so it must end soon.
+            numbers[:] = dismissed_team(self.module.team)
+            self.enqueue(kernel)
+        numbers.fill(0)
+        self.enqueue(kernel)
 
     def run_on_device(self, inputs: Sequence[Any], targets: Sequence[Any] = ()) -> list[Any]:
         """Calls with device arrays have their own executable, so that others pay nothing."""

@@ -97,6 +97,10 @@ class SharedExecutable(HostProgram):
             if allocation in self._releasable:
                 release(self._releasable[allocation])
 
+    def goes_step_by_step(self) -> bool:
+        """Whether the host has work between kernels: to time them, or to release their inputs."""
+        return RECORD.get() is not None or self.interface.runs_once
+
     @abstractmethod
     def launch(self, arrays: Sequence[Values]) -> None:
         """Run all kernels and wait, with one array for each of `passed`."""
@@ -167,11 +171,11 @@ class NativeExecutable(SharedExecutable):
     def launch(self, arrays: Sequence[Values]) -> None:
         for slot, array in zip(self._slots, arrays, strict=True):
             self._memory[slot] = array.ctypes.data
-        if RECORD.get() is None and not self.interface.runs_once:
-            self._run(self._memory)
-        else:
+        if self.goes_step_by_step():
             self._single = self._single or self._stepped().lift_launch
             self.perform()
+        else:
+            self._run(self._memory)
 
     def enqueue(self, kernel: int) -> None:
         assert self._single is not None

@@ -1,10 +1,14 @@
 """Loops and branches around parallel loops, and states that alternate between two buffers."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from backends import TARGETS, rules_of, run, whole_numbers
 
 import lift
+from lift.driver.targets import find_target
 
 SHIFT = "GeneratePar(N, i => a[(i + 1) % N] + 1)"
 JACOBI = "Iterate(5, Pad(1, 1, Wrap) >> Slide(3, 1) >> Map(Sum), xs)"
@@ -99,12 +103,34 @@ def test_the_default_strategy_shares_out_only_large_rounds(length, target):
     xs = truth = whole_numbers(length)
     for _ in range(5):
         truth = np.roll(truth, 1) + truth + np.roll(truth, -1)
-    machine = lift.driver.targets.find_target(target).machine
+    machine = find_target(target).machine
     program = lift.parse(JACOBI).compile(xs, target=target)
     np.testing.assert_array_equal(program(xs), truth)
     assert ("parallelise" in rules_of(program)) == (length > 300 and machine.cores > 1)
     assert length > 300 or program.stats.kernels == 1
     assert "next" not in program.source, "no round copies the state"
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_team_with_more_members_than_there_are_cores(target):
+    xs, found = whole_numbers(101, dtype=np.int32), find_target(target)
+    crowded = copy.copy(found)
+    crowded.machine = replace(found.machine, cores=found.machine.cores + 3)
+    program = compiled(f"Iterate(n, a => {SHIFT}, xs)", xs, crowded)
+    for n in (500, 0, 3):
+        np.testing.assert_array_equal(program(xs, n), shifted(xs, n))
+
+
+@pytest.mark.parametrize(("steps", "has_team"), [("5", True), ("50000000", False), ("n", False)])
+def test_no_team_spins_through_a_long_sequential_kernel(steps, has_team):
+    step = (
+        f"let s = Iterate({steps}, x => 3 * x + 1, a[0]) in GeneratePar(N, i => a[N - 1 - i] + s)"
+    )
+    program = lift.parse(f"def main(xs: [N]Int, n: Int) = Iterate(n, a => {step}, xs)")
+    found = find_target("c")
+    target = type(found)(found.toolchain, replace(found.machine, cores=4))
+    source = program.emit(np.zeros(99, np.int32), 0, target=target, strategy="none")
+    assert ("lift_deal" in source) == has_team
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lift.codegen.dialects import OpenCL, OpenCLGpu
-from lift.codegen.printer import print_module
+from lift.codegen.printer import print_module, print_team_kernel
 from lift.driver.targets.kernels import KernelCode, Kernels, KernelTarget
 from lift.ir.errors import DeviceError
 from lift.ir.machine import Machine
@@ -44,6 +44,8 @@ class OpenCLTarget(KernelTarget):
         return kernels.variant or self.variant(kernels) or kernels.source
 
     def variant(self, kernels: Kernels) -> str | None:
+        if self.device and opencl.has_team(kernels.module, self.device):
+            return kernels.source + print_team_kernel(kernels.module)
         listing = self.device and self.device.listing
         is_real_cpu = listing and listing.is_cpu and not listing.is_simulator
         return source_for_cpus(kernels) if self.machine.gpu and is_real_cpu else None

@@ -1,0 +1,113 @@
+"""A team of threads that stays together for a whole call, so that a loop's steps need no launches.
+
+The first thread to arrive leads: it follows the host's steps, and deals out the workers of each
+parallel kernel. A member gets the same workers every time, whose data is still in its cache, and
+then takes those that others haven't begun. So nobody waits for a member that hasn't arrived, and
+the team can't deadlock even if its threads run one after another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lift.codegen.control import Steps, loop_spans
+from lift.codegen.module import Kernel
+from lift.codegen.polling import operations_in
+from lift.ir.machine import Machine
+
+_LONGEST_WAIT = 2**22
+"""The operations of a sequential kernel that the others may spin through: about a millisecond."""
+_APART = 16
+"""The `long`s from one of the team's numbers to the next, so that they share no cache line."""
+
+
+def team_size(kernels: Sequence[Kernel], steps: Steps, machine: Machine, sizes_vary: bool) -> int:
+    """The members of the team that runs a module, or 0 if its kernels are launched one by one."""
+    if machine.gpu or machine.cores == 1 or not any(loop_spans(steps)):
+        return 0
+    alone = (kernel.piece.statements for kernel in kernels if kernel.workers == 1)
+    is_brief = all(operations_in(each, sizes_vary) <= _LONGEST_WAIT for each in alone)
+    return machine.cores if is_brief else 0
+
+
+def team_numbers(members: int) -> int:
+    """How many `long`s a team shares. They must all be 0 when a call starts."""
+    return _APART * (2 + members)
+
+
+def dismissed_team(members: int) -> list[int]:
+    """The numbers of a team whose leader has come and gone. Whoever joins it does nothing."""
+    return [1] + [-1] * (team_numbers(members) - 1)
+
+
+def team_functions(members: int, space: str, can_yield: bool) -> str:
+    """`lift_deal` and `lift_join`. They call `lift_work` and `lift_lead`, which are the module's.
+
+    `space` is the qualifier of shared memory. A thread that `can_yield` lets others have its core.
+    """
+    shared = f"{space}long *team, {space}void **memory"
+    declared = "int sched_yield(void);\n" * can_yield
+    yields = "\n  if (spins % 256 == 255) sched_yield();" * can_yield
+    return f"""\
+// The team counts its members and its finished workers. Each member also has a hand, which holds
+// a kernel's number, and the end and the start of a range of its workers.
+enum {{ lift_members = {members}, lift_finished = {_APART} }};
+#define LIFT_HAND(member) (team + {_APART} * (2 + (member) % lift_members))
+#define LIFT_HAS_WORK(hand) (((hand) & 0xffff) < ((hand) >> 16 & 0xffff))
+#define LIFT_DISMISSED (-1L)
+
+{declared}static inline void lift_pause(long spins) {{
+  #if defined(__x86_64__)
+  __builtin_ia32_pause();
+  #endif{yields}
+}}
+
+static void lift_help(long member, {shared}) {{
+  for (long k = 0; k < lift_members; k++) {{
+    {space}long *place = LIFT_HAND(member + k);
+    long hand = __atomic_load_n(place, __ATOMIC_RELAXED), finished = 0;
+    while (LIFT_HAS_WORK(hand)) {{
+      // It takes from the start of its own hand, and from the end of another's.
+      long rest = k == 0 ? hand + 1 : hand - 0x10000;
+      if (__atomic_compare_exchange_n(place, &hand, rest, 0, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {{
+        lift_work(hand >> 32, (k == 0 ? hand : rest >> 16) & 0xffff, memory);
+        finished++;
+        hand = rest;
+      }}
+    }}
+    if (finished) __atomic_fetch_add(team + lift_finished, finished, __ATOMIC_RELEASE);
+  }}
+}}
+
+static void lift_deal(long number, long workers, {shared}) {{
+  long goal = __atomic_load_n(team + lift_finished, __ATOMIC_RELAXED) + workers;
+  for (long k = lift_members - 1; k >= 0; k--) {{
+    long start = k * workers / lift_members, end = (k + 1) * workers / lift_members;
+    __atomic_store_n(LIFT_HAND(k), number << 32 | end << 16 | start, __ATOMIC_RELEASE);
+  }}
+  lift_help(0, team, memory);
+  for (long spins = 0; __atomic_load_n(team + lift_finished, __ATOMIC_ACQUIRE) < goal; spins++)
+    lift_pause(spins);
+}}
+
+static void lift_lead({shared});
+
+__attribute__((noinline)) static void lift_join({shared}) {{
+  long member = __atomic_fetch_add(team, 1, __ATOMIC_RELAXED);
+  if (member == 0) {{
+    lift_lead(team, memory);
+    for (long k = 1; k < lift_members; k++)
+      __atomic_store_n(LIFT_HAND(k), LIFT_DISMISSED, __ATOMIC_RELAXED);
+    return;
+  }}
+  for (long spins = 0;; spins++) {{
+    long hand = __atomic_load_n(LIFT_HAND(member), __ATOMIC_RELAXED);
+    if (hand == LIFT_DISMISSED) return;
+    if (LIFT_HAS_WORK(hand)) {{
+      lift_help(member, team, memory);
+      spins = 0;
+    }}
+    lift_pause(spins);
+  }}
+}}
+"""
