@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from lift.analysis.accesses import has_fallback
+from lift.analysis.accesses import has_fallback, has_fold
 from lift.analysis.locality import MOST_INTERLEAVED
 from lift.codegen import loops as ir
 from lift.codegen.emitter import any_of
@@ -35,6 +35,7 @@ from lift.ir.primitives import (
     is_call,
     literal_value,
 )
+from lift.ir.prover import Comparison
 from lift.ir.scalars import CASTS, COMPARISONS, DIV, MOD, NOT
 from lift.ir.sizes import Size, size
 from lift.ir.terms import Call, Function, Idx, Let, Lit, Term, Var, size_of, unlet, walk
@@ -261,8 +262,15 @@ class _Lowering(States, Grids):
             self._copy(self.value(term), destination)
 
     def _write_generate(self, term: Call, destination: Value) -> None:
+        may_skip = term.op is p.GENERATE and not self.on_gpu and has_fold(term)
         for index in self._iterations(term):
-            self.write(self._enter(term.args[1], index), self._at(destination, index))
+            body, place = self._enter(term.args[1], index), self._at(destination, index)
+            if may_skip and (tests := _kept_if(place)):
+                with self.block() as kept:
+                    self.write(body, map_leaves(partial(_given, tests), place))
+                self.emit(ir.If(self.test(tests), tuple(kept)))
+            else:
+                self.write(body, place)
 
     def _write_vector(self, term: Call, destination: Value) -> None:
         if self.on_gpu:
@@ -332,6 +340,17 @@ class _Lowering(States, Grids):
             return
         with self.loop("i", size(target.shape[0])) as i:
             self._fill(value, target.at(i))
+
+
+def _kept_if(destination: Value) -> list[Comparison]:
+    """The tests without which a `Take` drops all of an element, so that it needn't be computed."""
+    first, *others = flatten(destination)
+    whole = (guard for guard in first.guards if guard.left.symbols.isdisjoint(first.axes))
+    return [guard for guard in whole if all(guard in view.guards for view in others)]
+
+
+def _given(tests: list[Comparison], view: View) -> View:
+    return replace(view, guards=tuple(guard for guard in view.guards if guard not in tests))
 
 
 def _is_power_of_two(value: Expr) -> bool:
