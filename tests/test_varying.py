@@ -133,6 +133,42 @@ def test_a_schedule_for_typical_sizes_is_right_for_all(name, machine):
         np.testing.assert_equal(compiled(*inputs), expected(*inputs))
 
 
+@pytest.mark.parametrize(
+    ("vary", "b", "machine"),
+    [
+        ("M", "[N][K]", AVX2),
+        ("MNK", "[N][K]", AVX2),
+        ("NK", "[K][N]", AVX2),
+        ("MNK", "[K][N]", TINY),
+    ],
+)
+def test_a_product_has_tiles_and_panels_whichever_sizes_vary(vary, b, machine):
+    columns = "B" if b == "[K][N]" else "Transpose(B)"
+    program = lift.parse(f"def f(A: [M][K]Float32, B: {b}Float32) = MatMul(A, {columns})")
+
+    def inputs(**sizes):
+        m, k, n = ({"M": 50, "K": 70, "N": 90} | {v: sizes[v] for v in vary if sizes}).values()
+        A, B = numbers(m, k) % 5, numbers(k, n) % 7
+        return [x.astype(np.float32) for x in (A, B if columns == "B" else B.T, A @ B)]
+
+    target = CTarget(c_toolchain(), machine)
+    compiled = program.compile(*inputs()[:2], target=target, vary=list(vary))
+    assert {"pack", "unroll", "register-tile"} <= {step.rule for step in compiled.derivation}
+    sides = [*itertools.product((0, 1, 5, 17), repeat=3), (301, 33, 131), (2, 16_400, 3)]
+    for m, k, n in sides:
+        A, B, product = inputs(M=m, K=k, N=n)
+        np.testing.assert_array_equal(compiled(A, B), product)
+
+
+def test_a_tile_takes_its_rows_from_inside_a_batch():
+    program = lift.parse("def f(x: [B][T][64]Int, w: [64][64]Int) = x >> Map(t => MatMul(t, w))")
+    x, w = numbers(1, 13, 64), numbers(64, 64)
+    compiled = program.compile(x, w, target=CTarget(c_toolchain(), AVX2), vary=["B", "T"])
+    assert re.search(r"Take\(T\)", text := str(compiled.derivation[-1].program))
+    assert "Take(B)" not in text
+    np.testing.assert_array_equal(compiled(x, w), x @ w)
+
+
 @pytest.mark.parametrize("layer", ["MatMul(x, w)", "x >> Map(v => MVMul(w, v))"])
 def test_a_batch_of_one_leaves_no_lanes_idle(layer):
     program = lift.parse(f"def f(x: [B][64]Int, w: [64][64]Int) = {layer}")

@@ -14,7 +14,7 @@ from lift.ir.prover import RELATIONS, Comparison, Condition
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Computed, Function, Idx, Lam, Var, walk
 from lift.ir.types import INT, Array, Scalar, Tuple, Type, map_type, shape_of
-from lift.ir.varying import LARGEST, value_of, with_sizes
+from lift.ir.varying import LARGEST, open_leaves, product, value_of, with_sizes
 from lift.syntax.entry import specialise
 from lift.syntax.inference import Dimension
 from lift.syntax.modules import Definition
@@ -22,6 +22,8 @@ from lift.syntax.modules import Definition
 _TYPICAL_ELEMENTS = 1 << 20
 """Strategies plan for inputs of this size, whatever the first call has. So the code doesn't depend
 on the order of the calls, and one entry in the cache serves all."""
+_TYPICAL_SIZES = [1 << bits for bits in range(5, 21)]
+"""Even the least is long enough for vectors, and for a copy that is packed to repay its cost."""
 
 Equation = tuple[Size, int]
 """A length over size names, and the number that it must be."""
@@ -122,13 +124,22 @@ def open_function(
     types = {name: map_type(type, opened) for name, type in named.items()}
     fixed = {name: values[name] for name in named if name in values and name not in varying}
     function = specialise(definition, types, fixed, varying=inputs)
-    rank = max(1, *(len(symbols_in(type)) for type in (*types.values(), function.body.type)))
-    usual = round(_TYPICAL_ELEMENTS ** (1 / rank))
+    usual = _typical_size([*types.values(), function.body.type])
     return replace(
         function,
         untyped=frozenset(param for param in function.params if param.name in untyped),
         varying=tuple((symbol, usual) for symbol in (*symbols.values(), *_computed(function))),
     )
+
+
+def _typical_size(types: Sequence[Type]) -> int:
+    """One value for all the sizes that vary, at which an array that has them is of typical size."""
+    counts = [size(product(shape)) for type in types for shape, _ in open_leaves(type)]
+
+    def is_enough(n: int) -> bool:
+        return any(c.symbols and c.evaluate(lambda _: n) >= _TYPICAL_ELEMENTS for c in counts)
+
+    return next(filter(is_enough, _TYPICAL_SIZES), _TYPICAL_SIZES[-1])
 
 
 class OpenSizes:

@@ -68,6 +68,13 @@ def test_a_panel_stays_within_the_cache():
     assert compiled.stats.temporary_bytes <= 4 * AVX2.cores * AVX2.l2_bytes
 
 
+def test_a_matrix_times_its_own_transpose_packs_each_operand_once():
+    A = whole_numbers(301, 257)
+    compiled = compile_for(AVX2, "MatMul(Transpose(A), A)", A)
+    assert_array_equal(compiled(A), A.T @ A)
+    assert compiled.stats.temporary_bytes < 2 * A.nbytes
+
+
 def test_bound_weights_are_packed_once():
     A, B = whole_numbers(200, 300), whole_numbers(250, 300)
     layer = lift.load(EXAMPLES / "gemm.lift").bind(B=B)

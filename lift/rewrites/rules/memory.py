@@ -9,7 +9,8 @@ from lift.analysis.accesses import is_loop, plain_reads
 from lift.ir import patterns as p
 from lift.ir.errors import RewriteError
 from lift.ir.nests import Loop, Nest, loop_of, wrap
-from lift.ir.primitives import element, index_variable, is_call
+from lift.ir.primitives import INDEX, element, index_variable, is_call
+from lift.ir.prover import compare, in_range, prove
 from lift.ir.sizes import Size, minimum, size
 from lift.ir.terms import (
     Call,
@@ -19,11 +20,13 @@ from lift.ir.terms import (
     binders,
     fingerprint,
     let,
+    size_of,
     substitute,
     transform,
     unlet,
     walk,
 )
+from lift.ir.varying import LARGEST
 from lift.rewrites.candidates import Parameters, SearchSite, arrays_read
 from lift.rewrites.rule import Context, examples, rule
 
@@ -63,16 +66,28 @@ def _arrays_to_pack(site: SearchSite) -> Iterator[Parameters]:
         memory=["private", "global"],
         loop="j",
     ),
-    test=examples(
-        "Fold((N + 3) / 4, z, (a, o) => Fold(Min(N - 4 * o, 4), a, (b, k) => G(xs[4 * o + k], b)))",
-        array=["xs"],
-        loop="k",
-    ),
+    test=[
+        *examples(
+            """Fold((N + 3) / 4, z, (a, o) =>
+               Fold(Min(N - 4 * o, 4), a, (b, k) => G(xs[4 * o + k], b)))""",
+            "Fold(N, z, (a, k) => G(xs[k], a))",
+            array=["xs"],
+            loop="k",
+        ),
+        *examples(
+            "Generate(M, i => Generate(M, j => Fold(K, z, (a, k) => a + A[i][k] * A[j][k])))",
+            array=["A"],
+            along=["i", "j"],
+        ),
+    ],
 )
-def pack(term: Call, context: Context, array: Any, memory: str = "private") -> Term:
+def pack(
+    term: Call, context: Context, array: Any, memory: str = "private", along: Any = None
+) -> Term:
     """Copies the elements that a loop reads from an array into a new array, in the order in which
-    the loop reads them. The lanes of a vector then read neighbouring elements. The equation shows
-    one loop with one read.
+    the loop reads them. The lanes of a vector then read neighbouring elements. With `along`, it
+    copies only the reads that move with the loop of that name. The equation shows one loop with one
+    read.
 
     Generate(n, i => g(i, xs[f(i)]))
     ~> let packed = Generate(n, i => xs[f(i)]) >> toPrivate in Generate(n, i => g(i, packed[i]))
@@ -87,10 +102,9 @@ def pack(term: Call, context: Context, array: Any, memory: str = "private") -> T
     for read, around in plain_reads(term, array):
         used = [index for index in around if index in read.free]
         indices = sorted(used, key=lanes.__contains__)
-        extents = [index.extent for index in around if index.extent is not None]
-        needed = read.free.union(*(index.extent.symbols for index in indices if index.extent))
-        runs = all(extent.within(1, 2**62) for extent in extents)
-        if not (indices and runs and needed & local == set(indices)):
+        needed = read.free.union(*(_extent(index).symbols for index in indices))
+        is_wanted = any(along in (None, index.name) for index in indices)
+        if not (is_wanted and needed & local == set(indices) and _can_copy(read, around)):
             continue
         key = (fingerprint(read), *indices)
         if key not in copies:
@@ -102,22 +116,49 @@ def pack(term: Call, context: Context, array: Any, memory: str = "private") -> T
     return let(copies.values(), transform(term, replacements.get))
 
 
+def _extent(index: Var) -> Size:
+    assert index.extent is not None
+    return index.extent
+
+
+def _can_copy(read: Term, around: tuple[Var, ...]) -> bool:
+    """The copy is made even where a loop around the read is empty, so it must be in range then."""
+    if all(_extent(index).within(1, 2**62) for index in around):
+        return True
+    links = [link for link in walk(read) if is_call(link, INDEX)]
+    goals = [in_range(size_of(link.args[1]), p.length_of(link.args[0])) for link in links]
+    ragged = [_extent(index) for index in around if index in read.free and _is_ragged(index)]
+    return all(map(prove, [*goals, *(compare(extent, ">", 0) for extent in ragged)]))
+
+
+def _is_ragged(index: Var) -> bool:
+    """Whether a loop's length depends on the loops around it, as that of a fold's chunk does."""
+    return any(symbol.extent is not None for symbol in _extent(index).symbols)
+
+
+def _longest(index: Var) -> Size:
+    """The most that a loop's length is, in terms of the sizes of a call."""
+    extent = _extent(index)
+    first = extent.substitute({s: size(0) for s in extent.symbols if s.extent is not None})
+    if not _is_ragged(index) or (first.symbols and prove(compare(extent, "<=", first))):
+        return first
+    if extent.interval[1] > LARGEST:
+        raise RewriteError(f"the length of the loop {index.name} has no bound")
+    return size(int(extent.interval[1]))
+
+
 def _copy(read: Term, used: list[Var], layout: list[Var], suffix: str, context: Context) -> Term:
     """Where a fold's length varies, the copy has the greatest, and repeats the last element.
 
     That length depends on the loops around the fold, so `used` has the indices outermost first.
     """
-    own: dict[Var, Var] = {}
-    for index in layout:
-        assert index.extent is not None
-        longest = int(index.extent.interval[1])
-        own[index] = index_variable(context.fresh(index.name + suffix), longest)
+    own = {v: index_variable(context.fresh(v.name + suffix), _longest(v)) for v in layout}
     values: dict[Var, Term] = {}
     for index in used:
-        assert index.extent is not None
-        length = substitute(Idx(index.extent), values)
-        assert isinstance(length, Idx)
-        values[index] = Idx(minimum(size(own[index]), length.size - 1))
+        last = size_of(substitute(Idx(_extent(index)), values)) - 1
+        values[index] = (
+            Idx(minimum(size(own[index]), last)) if _is_ragged(index) else own[index].use
+        )
     return wrap(map(Loop, own.values()), substitute(read, values))
 
 

@@ -111,7 +111,7 @@ def split_ends(cursor: Cursor, nest: Nest, tile: Tile) -> bool:
     `split-ends` cuts it into a start, an interior and an end, each of whole vectors."""
     varying = cursor.varying_loops
     along = next((v for v in nest.loops if v.index is tile.along and v.name in varying), None)
-    if along is None:
+    if along is None or tile.down or tile.packed:
         return False
     outer = [loop for loop in nest.loops if loop is not along]
     is_shared = (

@@ -81,7 +81,7 @@ class Costs(NestReads):
         self._local = set(binders(body))
 
     @cached_property
-    def _varying(self) -> set[str]:
+    def varying(self) -> set[str]:
         """The loops whose lengths differ from call to call."""
         names = {*self.body.names, *(loop.name for loop in self.loops)}
         return names.intersection(self._cursor.varying_loops)
@@ -97,12 +97,12 @@ class Costs(NestReads):
             if loop.extent > 1 and self.can_vectorise and not self._runs_down_columns(loop):
                 tiles += self.across_loop(loop)
         # A C compiler vectorises a loop of unknown length badly, so that is never left to it.
-        varying = {loop.index for loop in self.loops if loop.name in self._varying}
+        varying = {loop.index for loop in self.loops if loop.name in self.varying}
         return tiles if any(tile.along in varying for tile in tiles) else [self.scalar(), *tiles]
 
     def _runs_down_columns(self, loop: Loop) -> bool:
         """`split-ends` moves a varying loop inside the others, which suits only a row's own."""
-        varying = [each for each in self.loops if each.name in self._varying]
+        varying = [each for each in self.loops if each.name in self.varying]
         return loop in varying[:-1] and not is_dense(self.reads, loop.index)
 
     def scalar(self) -> Tile:
@@ -139,19 +139,15 @@ class Costs(NestReads):
         alone = sum(other.array is read.array for other in self.reads) <= 2
         plain = all(is_call(loop, FOLD) for loop in read.loops) and len(leaves(read.term.type)) == 1
         is_outside = not read.guarded and read.array not in self._local
-        return alone and plain and is_outside and not self._varying
+        return alone and plain and is_outside
 
     def _shapes(self, along: Var, count: float) -> Iterator[_Shape]:
-        """The tiles that fit the registers.
-
-        A loop whose length varies may be short, so a tile takes one iteration or one vector of it.
-        """
+        """The tiles that fit the registers."""
         shared = [
             loop
             for loop in self.loops
             if self.has_long_fold
             and loop.index is not along
-            and loop.name not in self._varying
             and not all(r.varies(loop.index) for r in self.hot)
         ]
         operands = sum(read.varies(along) for read in self.hot)
@@ -160,10 +156,9 @@ class Costs(NestReads):
         spare = self.machine.registers * 7 // 8 - 2 * (self.operations > 1.5 * self.depth)
         most = 8 if self.has_long_fold or along in self._local else 1
         widths = [width for width in self.widths if width < 2 * count]
-        if along.name in self._varying:
-            most, widths = 1, widths[-1:]
-            # Along a loop of the nest, `split-ends` fills the lanes, and it makes no rows.
-            shared = shared if along in self._local else []
+        if along.name in self.varying:
+            # It may be short, so only a product's tile takes more than one vector of it.
+            most, widths = most if shared and along not in self._local else 1, widths[-1:]
         for lanes in widths:
             for vectors in range(1, min(most, math.ceil(count / lanes)) + 1):
                 if vectors * state <= spare or vectors == 1:
@@ -226,7 +221,11 @@ class Costs(NestReads):
             else:
                 work.scatters += vectors * rows * lanes
             work.indexing += rows * ADDRESSING * (down in divided)
-            count = _tiles_along(loop, lanes * vectors) * _tiles_along(down, rows) * self.elements
+            count = (
+                self._tiles_along(loop, lanes * vectors)
+                * self._tiles_along(down, rows)
+                * self.elements
+            )
             cycles = count * work.cycles(machine) + ragged * lanes * bool(loop.extent % lanes)
             yield Tile(cycles + before, index, *shape, packed, shared)
 
@@ -266,13 +265,20 @@ class Costs(NestReads):
                 rates.gather + rates.operation
             )
             ends = rows * self.depth / count * (rest * step_cycles + adding)
-            cycles = _tiles_along(down, rows) * self.elements * (main + ends)
+            cycles = self._tiles_along(down, rows) * self.elements * (main + ends)
             yield Tile(cycles + gathering, index, *shape)
 
+    def _tiles_along(self, loop: Loop | None, by: int) -> float:
+        """For each of the loop's iterations.
 
-def _tiles_along(loop: Loop | None, by: int) -> float:
-    """For each of the loop's iterations."""
-    return math.ceil(loop.extent / by) / loop.extent if loop else 1
+        Where its length varies, the last tile is half full. A batch, which has its partners inside
+        it, may well be of one.
+        """
+        if loop is None or (loop.name in self.varying and loop is not self.partners(loop)[-1]):
+            return 1
+        if loop.name in self.varying:
+            return (loop.extent + (by - 1) / 2) / by / loop.extent
+        return math.ceil(loop.extent / by) / loop.extent
 
 
 def choose_tile(cursor: Cursor, loop: str, costs: Costs) -> Tile:

@@ -10,8 +10,9 @@ for each panel, on all cores:          the loops on which the panel's operand de
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
-from lift.analysis.accesses import SHORT_FOLD, Read, nested_steps, trip_count, widest_bytes
+from lift.analysis.accesses import SHORT_FOLD, Read, nested_steps, reads, trip_count, widest_bytes
 from lift.analysis.cost import fits_cache, longest_sum
 from lift.ir.nests import Nest, loop_of
 from lift.ir.terms import Call
@@ -26,6 +27,8 @@ from lift.rewrites.schedules.cursor import Cursor, Part, label, reorder
 _STREAMS = 8
 """How many distant rows to read side by side, for the processor to see each as a stream."""
 _MAX_SIDE_BY_SIDE, _PANELS_PER_CORE = 4, 4
+_TILES_PER_COPY = 48
+"""Packing a panel costs about as much as one or two of the tiles that read it."""
 _UNROLLED_STEPS = (2, 3, 4, 8)
 
 
@@ -38,10 +41,11 @@ def tile_folds(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile) -> None:
     steps = max(2, machine.l2_bytes // 2 // row_bytes) if tile.packed else longest_sum(machine)
     steps = _STREAMS * min(tile.rows, 2) if streamed else steps
     reducing = [fold for fold in folds if _reduces_tiles(fold, costs, tile)]
-    blocked = [(False, label(f)) if f in reducing else _block(cursor, f, steps) for f in folds]
+    blocked = [([], label(f)) if f in reducing else _block(cursor, f, steps) for f in folds]
     settle_body(cursor, nest.loops[0].name, tile.rows * tile.vectors)
 
     outer, inner = _split(cursor, nest, tile)
+    panels, tiles = _panels(outer, [*tile.packed, *streamed])
     moving = [read for read in tile.packed if read.array not in costs.constants]
     if (
         cursor.at_top
@@ -49,26 +53,27 @@ def tile_folds(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile) -> None:
         and cursor.decide(nest.loops[-1].name, "pack all at once", False, either)
     ):
         moving = []
-    panels, tiles = _panels(outer, [*tile.packed, *streamed])
     if streamed:
         _widen_panels(cursor, panels, tiles, tile, row_bytes)
     else:
         _group_panels(cursor, panels, tiles, tile, _side_by_side(costs, tile, steps, bool(moving)))
         if cursor.at_top and moving and tile.cycles >= machine.grain:
-            _balance(cursor, panels, tiles)
+            _balance(cursor, panels, tiles, tile)
     order = [*panels, *tiles, *inner]
     reorder(cursor, order, "a panel serves the tiles inside it" if panels else "tiles go inside")
 
     cursor.do("vectorise", inner[-1].name, f"{tile.lanes} lanes", optional=True)
     for part in inner[:-1]:
         cursor.do("unroll", part.name, "each accumulator gets a register", optional=True)
-    parallelise(cursor, panels if moving or streamed else panels + tiles, tile.cycles)
+    shared, varying = panels if moving or streamed else panels + tiles, cursor.varying_loops
+    # A loop whose length varies may be short, so the loops inside it are shared out too.
+    shared = [replace(part, extent=2) if part.name in varying else part for part in shared]
+    parallelise(cursor, shared, tile.cycles)
 
     panel = (tiles or inner)[0].name
-    if any(is_blocked for is_blocked, _ in blocked):
-        where = panel if (moving or streamed) and len(folds) == 1 else inner[0].name
-        reason = "a block of steps serves all tiles while it is cached"
-        cursor.do("register-tile", where, reason, optional=True)
+    if blocks := {name for names, _ in blocked for name in names}:
+        is_shared = (moving or streamed) and any(trip_count(cursor.loop(v)) > 1 for v in blocks)
+        _lift_blocks(cursor, panel if is_shared and len(folds) == 1 else inner[0].name, blocks)
     shape = f"{tile.rows} × {tile.vectors} vectors of accumulators"
     cursor.do("register-tile", inner[0].name, shape, optional=True)
     while reducing and _has_long_fold(cursor.loop(inner[0].name)):
@@ -79,6 +84,14 @@ def tile_folds(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile) -> None:
     if cursor.at_top:
         once = [read for read in tile.packed if read not in moving]
         pack(cursor, order[0].name, [*once, *tile.shared], "global")
+
+
+def _lift_blocks(cursor: Cursor, loop: str, blocks: set[str]) -> None:
+    """Move the folds over blocks of steps out of a loop, and first any over chunks of blocks."""
+    reason = "a block of steps serves all tiles while it is cached"
+    while cursor.tries(Cursor.do, "register-tile", loop, reason):
+        if blocks.isdisjoint(map(label, liftable_folds(Nest.of(cursor.loop(loop))))):
+            break
 
 
 def _reduces_tiles(fold: Call, costs: Costs, tile: Tile) -> bool:
@@ -92,16 +105,31 @@ def _has_long_fold(tile: Call) -> bool:
     return any(nested_steps(fold) > SHORT_FOLD for fold in liftable_folds(Nest.of(tile)))
 
 
-def pack(cursor: Cursor, loop: str, reads: list[Read], memory: str = "private") -> None:
+def pack(cursor: Cursor, loop: str, wanted: list[Read], memory: str = "private") -> None:
     reason = "the tiles then read it in order" + ", and it is copied once" * (memory == "global")
-    for array in dict.fromkeys(read.array.name for read in reads):
-        cursor.do("pack", loop, reason, optional=True, array=array, memory=memory)
+    present = list(reads(cursor.loop(loop))) if wanted else []
+    for array, along in dict.fromkeys((r.array.name, _own_loop(r, present)) for r in wanted):
+        only = {"along": along} if along else {}
+        cursor.do("pack", loop, reason, optional=True, array=array, memory=memory, **only)
 
 
-def _block(cursor: Cursor, fold: Call, limit: int) -> tuple[bool, str]:
+def _own_loop(read: Read, present: list[Read]) -> str | None:
+    """A loop that tells a read from another of its array, as in a matrix times its transpose."""
+    own, *all_reads = (
+        {index.name for index in each.offset.symbols}
+        for each in (read, *present)
+        if each.array.name == read.array.name
+    )
+    return min(
+        (name for name in own if 0 < sum(name in r for r in all_reads) < len(all_reads)),
+        default=None,
+    )
+
+
+def _block(cursor: Cursor, fold: Call, limit: int) -> tuple[list[str], str]:
     """Make nested folds share one accumulator, for at most `limit` steps at a time.
 
-    Gives whether there are loops over such blocks, and the outermost fold within a block.
+    Gives the loops over such blocks, and the outermost fold within a block.
     """
     chain = [fold]
     while inner := inner_fold(chain[-1], cursor.exact):
@@ -109,7 +137,9 @@ def _block(cursor: Cursor, fold: Call, limit: int) -> tuple[bool, str]:
     names, steps, level = [label(each) for each in chain], 1.0, len(chain)
     counts = [cursor.most_steps(each) for each in chain]
     total = math.prod(max(1, int(count)) for count in counts)
-    usual, longest = min(total, limit), min(total, max(limit, longest_sum(cursor.machine)))
+    longest = min(total, max(limit, longest_sum(cursor.machine)))
+    # If the steps fit the cache at typical sizes, only a sum's accuracy calls for blocks.
+    usual = longest if math.prod(map(trip_count, chain)) <= limit else min(total, limit)
     limit = cursor.decide(names[0], "steps", usual, lambda: around(usual, longest, least=2))
     while level and steps * counts[level - 1] <= limit:
         level -= 1
@@ -125,7 +155,7 @@ def _block(cursor: Cursor, fold: Call, limit: int) -> tuple[bool, str]:
     for name in (*outer[:-1], *within[:-1]):
         cursor.do("share-accumulator", name, "the accumulators then stay in registers")
     within[-1] = _unroll_steps(cursor, within[-1])
-    return bool(outer), within[0]
+    return outer, within[0]
 
 
 def _unroll_steps(cursor: Cursor, fold: str) -> str:
@@ -158,9 +188,9 @@ def _split(cursor: Cursor, nest: Nest, tile: Tile) -> tuple[list[Part], list[Par
     return outer, rows + columns
 
 
-def _panels(outer: list[Part], reads: list[Read]) -> tuple[list[Part], list[Part]]:
+def _panels(outer: list[Part], packed: list[Read]) -> tuple[list[Part], list[Part]]:
     """The loops that choose a panel of these reads, and those that use it again."""
-    panels = [part for part in outer if any(read.varies(part.index) for read in reads)]
+    panels = [part for part in outer if any(read.varies(part.index) for read in packed)]
     return panels, [part for part in outer if part not in panels]
 
 
@@ -188,6 +218,8 @@ def _side_by_side(costs: Costs, tile: Tile, steps: int, are_packed_in_turn: bool
     across = next(loop for loop in costs.loops if loop.index is tile.along)
     count, most = math.ceil(across.extent / width), int(steps // costs.depth)
     rows = [byte_size(r.array.type) for r in costs.hot if not r.varies(across.index)]
+    if across.name in costs.varying:
+        return max(1, min(most, _MAX_SIDE_BY_SIDE))
     if are_packed_in_turn:
         is_far = max(rows, default=0) > machine.l2_bytes
         shares, most = machine.cores * _PANELS_PER_CORE, min(most, _MAX_SIDE_BY_SIDE)
@@ -217,14 +249,19 @@ def _group_panels(
         tiles.append(own)
 
 
-def _balance(cursor: Cursor, panels: list[Part], tiles: list[Part]) -> None:
+def _balance(cursor: Cursor, panels: list[Part], tiles: list[Part], tile: Tile) -> None:
     """If the cores can't share the panels evenly, let several of them pack each."""
-    cores, count = cursor.machine.cores, math.prod(part.extent for part in panels)
-    blocks = cores // math.gcd(count, cores)
+    cores, varying = cursor.machine.cores, cursor.varying_loops
+    count = math.prod(part.extent for part in panels if part.name not in varying)
+    blocks = cores // math.gcd(count, cores) if count < TASKS_PER_CORE * cores else 1
     longest = max(tiles, key=lambda part: part.extent, default=None)
     if longest is None:
         return
-    blocks = blocks if blocks <= longest.extent and count < TASKS_PER_CORE * cores else 1
+    if blocks > 1 and any(part.name in varying for part in (*panels, longest)):
+        # No number of blocks suits every call, so they are as small as repays their copies.
+        uses = math.prod(part.extent for part in tiles if part.index is not tile.along)
+        blocks = min(math.ceil(uses / _TILES_PER_COPY), longest.extent)
+    blocks = blocks if blocks <= longest.extent else 1
     most = min(longest.extent, TASKS_PER_CORE * cores)
     blocks = cursor.decide(longest.name, "blocks", blocks, lambda: around(blocks, most))
     if blocks > 1:
