@@ -75,6 +75,13 @@ def test_a_matrix_times_its_own_transpose_packs_each_operand_once():
     assert compiled.stats.temporary_bytes < 2 * A.nbytes
 
 
+@pytest.mark.parametrize(("rows", "columns", "fewest"), [(13_750, 256, 8), (800, 850, 2)])
+def test_rows_beyond_the_cache_are_fetched_once_for_several_panels(rows, columns, fewest):
+    A, B = np.zeros((rows, 256)), np.zeros((256, columns))
+    source = lift.parse("MatMul(A, B)").emit(A, B, target=CTarget(c_toolchain(), AVX2))
+    assert int(re.search(r"j_tile < (\d+)", source)[1]) >= fewest
+
+
 def test_bound_weights_are_packed_once():
     A, B = whole_numbers(200, 300), whole_numbers(250, 300)
     layer = lift.load(EXAMPLES / "gemm.lift").bind(B=B)

@@ -11,10 +11,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
-from lift.analysis.accesses import SHORT_FOLD, Read, nested_steps, reads, trip_count, widest_bytes
-from lift.analysis.cost import fits_cache, longest_sum
-from lift.ir.nests import Nest, loop_of
+from lift.analysis.accesses import (
+    LINE_BYTES,
+    SHORT_FOLD,
+    Read,
+    nested_steps,
+    reads,
+    trip_count,
+    widest_bytes,
+)
+from lift.analysis.cost import Work, fits_cache, longest_sum, overlapped
+from lift.ir.machine import Machine
+from lift.ir.nests import Loop, Nest, loop_of
 from lift.ir.terms import Call
 from lift.ir.types import byte_size
 from lift.rewrites.decisions import around, either
@@ -26,9 +36,12 @@ from lift.rewrites.schedules.cursor import Cursor, Part, label, reorder
 
 _STREAMS = 8
 """How many distant rows to read side by side, for the processor to see each as a stream."""
-_MAX_SIDE_BY_SIDE, _PANELS_PER_CORE = 4, 4
-_TILES_PER_COPY = 48
-"""Packing a panel costs about as much as one or two of the tiles that read it."""
+_VARYING_SIDE_BY_SIDE, _PANELS_PER_CORE = 4, 4
+_COPY = 2
+"""Packing a panel costs about as much as this many of the tiles that read it."""
+_USES_THAT_REPAY, _USES_THAT_HIDE = 24 * _COPY, 128 * _COPY
+_LATE = 1 / 16
+"""The part of a task by which one core is taken to end after the others."""
 _UNROLLED_STEPS = (2, 3, 4, 8)
 
 
@@ -209,24 +222,54 @@ def _widen_panels(
 
 
 def _side_by_side(costs: Costs, tile: Tile, steps: int, are_packed_in_turn: bool) -> int:
-    """How many tiles' panels share the cache, if their rows come from beyond it.
+    """How many tiles' panels share the cache, so that their rows are fetched once for them all.
 
-    Panels that each task packs for itself must leave enough of them for all the cores. Those that
-    lie ready are shared out with their tiles, and any number of them will do.
+    Panels that lie ready are shared out with their tiles, and any number of them will do.
     """
-    machine, width = costs.machine, tile.lanes * tile.vectors
     across = next(loop for loop in costs.loops if loop.index is tile.along)
-    count, most = math.ceil(across.extent / width), int(steps // costs.depth)
-    rows = [byte_size(r.array.type) for r in costs.hot if not r.varies(across.index)]
+    count = math.ceil(across.extent / (tile.lanes * tile.vectors))
+    options = range(1, max(1, min(count, int(steps // costs.depth))) + 1)
     if across.name in costs.varying:
-        return max(1, min(most, _MAX_SIDE_BY_SIDE))
+        return min(options[-1], _VARYING_SIDE_BY_SIDE)
+    arrays = (read.array for read in costs.hot if not read.varies(across.index))
+    rows = max((byte_size(array.type) for array in arrays), default=0)
+    result = costs.elements * widest_bytes(costs.body)
     if are_packed_in_turn:
-        is_far = max(rows, default=0) > machine.l2_bytes
-        shares, most = machine.cores * _PANELS_PER_CORE, min(most, _MAX_SIDE_BY_SIDE)
-    else:
-        is_large = not fits_cache(max([*rows, costs.elements * widest_bytes(costs.body)]), machine)
-        is_far, shares = bool(tile.packed) and is_large and across is costs.loops[-1], 1
-    return max([1, *(n for n in range(1, most + 1) if is_far and count % (n * shares) == 0)])
+        return min(options, key=partial(_panel_cycles, costs, tile, across, rows, result))
+    is_far = across is costs.loops[-1] and not fits_cache(max(rows, result), costs.machine)
+    return max(n for n in options if count % n == 0) if tile.packed and is_far else 1
+
+
+def _panel_cycles(costs: Costs, tile: Tile, across: Loop, rows: int, result: int, n: int) -> float:
+    """Of a product whose tasks each pack `n` panels. Its other operand has `rows` bytes."""
+    machine, others = costs.machine, [loop for loop in costs.loops if loop is not across]
+    batch = math.prod(v.extent for v in others if any(r.varies(v.index) for r in tile.packed))
+    count, height = (
+        math.ceil(across.extent / (tile.lanes * tile.vectors)),
+        costs.elements / across.extent,
+    )
+    panels, uses = math.ceil(count / n), height / batch / tile.rows
+    blocks = _blocks(batch * panels, uses, machine)
+    turns = math.ceil(batch * panels * blocks / machine.cores) + _LATE
+    task = tile.cycles * n / (batch * count) * (1 / blocks + _COPY / uses)
+    # Each panel fetches the rows again, and a cache line of each row of the result.
+    fetched = rows * (rows > machine.l2_bytes * batch)
+    if across is costs.loops[-1] and result > machine.l2_bytes * batch:
+        fetched += int(height) * LINE_BYTES
+    is_cached = rows + result <= machine.l3_bytes * batch
+    traffic = Work(l3_bytes=fetched * panels) if is_cached else Work(memory_bytes=fetched * panels)
+    return overlapped(task * turns * machine.cores, traffic.cycles(machine)) if fetched else n
+
+
+def _blocks(panels: int, uses: float, machine: Machine) -> int:
+    """Into how many tasks to cut the tiles that use each panel, for the cores to share them evenly.
+
+    Each task packs the panel again, so there are more than that takes only if it costs little.
+    """
+    cores = machine.cores
+    even = cores // math.gcd(panels, cores) if panels < TASKS_PER_CORE * cores else 1
+    most = min(uses / _USES_THAT_HIDE, _PANELS_PER_CORE * cores / panels)
+    return even * max(1, int(most / even))
 
 
 def _group_panels(
@@ -236,9 +279,7 @@ def _group_panels(
     across = next(part for part in (*panels, *tiles) if part.index is tile.along)
     if not any(part.extent > 1 for part in tiles if part is not across):
         return
-    # A last panel that isn't full repeats a tile, and so wastes its work.
-    waste = {n: -(-across.extent // n) * n / across.extent for n in around(4, across.extent)}
-    count = cursor.decide(across.name, "side by side", usual, waste.copy)
+    count = cursor.decide(across.name, "side by side", usual, lambda: around(4, across.extent))
     if count > 1:
         wide, own = across.split(cursor, count, "block", "they share what their rows read")
         if across in panels:
@@ -253,14 +294,14 @@ def _balance(cursor: Cursor, panels: list[Part], tiles: list[Part], tile: Tile) 
     """If the cores can't share the panels evenly, let several of them pack each."""
     cores, varying = cursor.machine.cores, cursor.varying_loops
     count = math.prod(part.extent for part in panels if part.name not in varying)
-    blocks = cores // math.gcd(count, cores) if count < TASKS_PER_CORE * cores else 1
+    uses = math.prod(part.extent for part in tiles if part.index is not tile.along)
+    blocks = _blocks(count, uses, cursor.machine)
     longest = max(tiles, key=lambda part: part.extent, default=None)
     if longest is None:
         return
     if blocks > 1 and any(part.name in varying for part in (*panels, longest)):
         # No number of blocks suits every call, so they are as small as repays their copies.
-        uses = math.prod(part.extent for part in tiles if part.index is not tile.along)
-        blocks = min(math.ceil(uses / _TILES_PER_COPY), longest.extent)
+        blocks = min(math.ceil(uses / _USES_THAT_REPAY), longest.extent)
     blocks = blocks if blocks <= longest.extent else 1
     most = min(longest.extent, TASKS_PER_CORE * cores)
     blocks = cursor.decide(longest.name, "blocks", blocks, lambda: around(blocks, most))
