@@ -14,7 +14,7 @@ from itertools import takewhile
 from typing import TypeGuard
 
 from lift.ir import patterns as p
-from lift.ir.bounds import check_indices
+from lift.ir.bounds import check_indices, is_total
 from lift.ir.memo import cached_property
 from lift.ir.nests import Loop, loop_of
 from lift.ir.primitives import FIELD, IF, INDEX, element, is_call, is_read, literal_value
@@ -268,12 +268,16 @@ def reads(
 def plain_reads(term: Term, name: str) -> Iterator[tuple[Term, tuple[Var, ...]]]:
     """The reads of an array's scalars that could be made earlier, with the indices around each.
 
-    No branch guards them, and none of their indices has to be checked as the program runs.
+    They need no branch's test to stay in range, and no check as the program runs.
     """
     for read in reads(term):
-        is_sure = not read.guarded and all(map(is_loop, read.loops))
         is_scalar = read.array.name == name and not has_array(read.item.type)
-        if is_sure and is_scalar and not isinstance(check_indices(read.item), Let):
+        is_sure = is_scalar and (not read.guarded or is_total(read.item))
+        if (
+            is_sure
+            and all(map(is_loop, read.loops))
+            and not isinstance(check_indices(read.item), Let)
+        ):
             yield read.item, tuple(loop_of(loop)[0].index for loop in read.loops)
 
 

@@ -61,7 +61,7 @@ class States(Environment):
     def _step(self, function: Term, state: _State, *args: Value) -> None:
         assert isinstance(function, Lam)
         var, body = function.params[0], function.body
-        if continues(body, var):
+        if _continues(body, var):
             assert isinstance(body, Call)
             self._enter(function, self._latest(state), *args)
             self._run_fold(body, state)
@@ -96,17 +96,19 @@ class States(Environment):
                 part, own = _own_part(whole, state, k)
                 self.values[own] = places[k]
                 self._update(part, own, places[k])
-        elif isinstance(step, Call) and continues(step, state):
+        elif isinstance(step, Call) and _continues(step, state):
             self._run_fold(step, _State(places))
         elif step is not state:
             self.write(step, places)
 
     def _fold(self, term: Call, name: str) -> Value:
-        state = self._state(name if name != "t" else "acc", term, term.args[2], term.args[1])
+        state = self._state(name if name != "t" else "acc", term, term.args[2], _start(term))
         self._run_fold(term, state)
         return self._latest(state)
 
     def _run_fold(self, term: Call, state: _State) -> None:
+        if earlier := _earlier(term):
+            self._run_fold(earlier, state)
         count, function = self._size(term.args[0]), term.args[2]
         if self.varies(count):
             index = Symbol(loop_of(term)[0].name, (0, max(count.interval[1] - 1, 0)))
@@ -273,6 +275,27 @@ def _is_peeled(term: Call) -> bool:
 # Which steps can update their state in place
 
 
+def _earlier(fold: Call) -> Call | None:
+    """The fold from which a fold goes on, if both can update one state in place."""
+    start = fold.args[1]
+    if not is_call(start, *p.FOLDS):
+        return None
+    steps = [step for step in (fold.args[2], start.args[2]) if isinstance(step, Lam)]
+    is_array = has_array(fold.type)
+    return start if is_array and all(_is_in_place(f.body, f.params[0]) for f in steps) else None
+
+
+def _start(fold: Call) -> Term:
+    return _start(earlier) if (earlier := _earlier(fold)) else fold.args[1]
+
+
+def _continues(step: Term, state: Var) -> bool:
+    """Whether a step is one inner fold after another, which start from the state."""
+    if is_call(step, *p.FOLDS) and (earlier := _earlier(step)):
+        return state not in step.args[2].free and _continues(earlier, state)
+    return continues(step, state)
+
+
 def _is_parallel(term: Term) -> bool:
     return any(is_call(node, *p.LAUNCHES) for node in walk(term))
 
@@ -281,7 +304,7 @@ def _alternates(function: Term) -> bool:
     """Whether a loop's steps should write two buffers in turn."""
     assert isinstance(function, Lam)
     state, step = function.params[0], function.body
-    if continues(step, state):
+    if _continues(step, state):
         return _alternates(step.children[2])
     if not has_array(step.type) or _is_in_place(step, state):
         return False
@@ -303,7 +326,7 @@ def _is_in_place(step: Term, state: Var) -> bool:
     if is_call(step, TUPLE):
         parts = [_own_part(part, state, k) for k, part in enumerate(step.args)]
         return all(state not in part.free and _is_in_place(part, own) for part, own in parts)
-    if continues(step, state) and isinstance(function := step.children[2], Lam):
+    if _continues(step, state) and isinstance(function := step.children[2], Lam):
         return _is_in_place(function.body, function.params[0])
     return state not in step.free or not has_array(step.type) or _is_elementwise(step, state, ())
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lift.ir.patterns import length_of
+from lift.ir.patterns import ITERATE, WHILE, length_of
 from lift.ir.primitives import (
     IF,
     IN_RANGE,
@@ -32,7 +32,7 @@ from lift.ir.prover import (
 )
 from lift.ir.scalars import ADD, INDEX_OPERATORS, MUL, NEG, NOT, SUB
 from lift.ir.sizes import OPERATORS, Size, size
-from lift.ir.terms import Call, Idx, Lam, Let, Term, idx, let, transform, with_children
+from lift.ir.terms import Call, Idx, Lam, Let, Term, idx, let, transform, walk, with_children
 from lift.ir.types import INT, wrapped_int
 
 _MAX_WEIGHT = 48
@@ -69,6 +69,18 @@ def _is_safe(index: Size, length: Size, facts: tuple[Condition, ...]) -> bool:
     """An index of an empty range has no value, so code that uses one never runs."""
     is_dead = any(symbol.extent == size(0) for symbol in index.symbols)
     return is_dead or prove(in_range(index, length), facts)
+
+
+def is_total(term: Term) -> bool:
+    """Whether a term can run without the tests around it: it ends, and its reads are in range."""
+    for node in walk(term):
+        if is_call(node, IN_RANGE, WHILE, ITERATE):
+            return False
+        if is_call(node, INDEX):
+            array, index = node.args
+            if not (isinstance(index, Idx) and prove(in_range(index.size, length_of(array)))):
+                return False
+    return True
 
 
 def fits_int(term: Term) -> bool:

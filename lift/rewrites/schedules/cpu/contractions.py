@@ -11,17 +11,13 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import numpy as np
-
 from lift.analysis.accesses import SHORT_FOLD, points, reads, trip_count, widest_bytes
 from lift.analysis.contractions import Roles
 from lift.analysis.cost import fits_cache, round_trip
-from lift.ir.interpreter import interpret
-from lift.ir.nests import Loop, Nest, loop_of, wrap
+from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE
-from lift.ir.primitives import index_variable, is_call
-from lift.ir.sizes import size
-from lift.ir.terms import Call, Function, Idx, Term, Var, substitute, unlet
+from lift.ir.primitives import is_call
+from lift.ir.terms import Call, Term, unlet
 from lift.ir.types import byte_size, has_array
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation
@@ -32,8 +28,6 @@ from lift.rewrites.schedules.cursor import Cursor, label
 from lift.rewrites.schedules.fusion import MAX_STORED_BYTES
 from lift.rewrites.schedules.typical_sizes import AtTypicalSizes
 from lift.rewrites.strategy import Strategy
-
-_SAMPLES = 1024
 
 Moves = dict[str, Callable[[Cursor], object]]
 
@@ -48,7 +42,6 @@ def expose_contractions(derivation: Derivation) -> Derivation:
         _store_repeated_folds(cursor)
     derivation = cursor.derivation
     for what, options in (
-        ("guarded product", _for_guarded_products),
         ("product", _for_reduced_products),
         ("operands", _for_computed_operands),
     ):
@@ -94,7 +87,6 @@ def _cycles(derivation: Derivation, stage: str, others: set[str]) -> float:
         width = tile.lanes * tile.vectors
         tasks = math.ceil(costs.elements / (width * tile.rows)) if nest.loops else machine.cores
         cycles = tile.cycles * math.ceil(tasks / machine.cores) / tasks
-        cycles *= max(map(_share, _long_folds(value)), default=1)
         # The steps of a product inside a fold aren't cut in blocks, so each tile reads all of them.
         for fold, _ in _reduced_products(value):
             panel = trip_count(_call(fold)) * width * widest_bytes(value)
@@ -103,24 +95,6 @@ def _cycles(derivation: Derivation, stage: str, others: set[str]) -> float:
                 cycles += fetched / machine.rates.l3_bandwidth / machine.cores
         total += cycles + round_trip(stored, machine).cycles(machine) / machine.cores
     return total
-
-
-def _share(fold: Subterm) -> float:
-    """The part of the iterations in which a fold's guards hold, from a sample of them."""
-    if not fold.guards:
-        return 1
-    draw, sample = np.random.default_rng(0).integers, index_variable("sample", _SAMPLES)
-    indices = [loop_of(loop)[0] for loop in fold.loops]
-    holds = np.ones(_SAMPLES, bool)
-    # Each index goes through its range by a stride of its own, from a start of its own.
-    at: dict[Var, Term] = {
-        v.index: Idx((size(sample) * int(draw(1, 10**5)) // 97 + int(draw(v.extent))) % v.extent)
-        for v in indices
-    }
-    for test, outcome in fold.guards:
-        tests = wrap([Loop(sample)], substitute(test, at))
-        holds &= interpret(Function("tests", (), tests), []) == outcome
-    return float(holds.mean())
 
 
 def _call(fold: Subterm) -> Call:
@@ -166,13 +140,6 @@ def _store_repeated_folds(cursor: Cursor) -> None:
 
 def _most_bytes(cursor: Cursor) -> int:
     return min(MAX_STORED_BYTES, cursor.machine.buffer_bytes)
-
-
-def _for_guarded_products(cursor: Cursor) -> Moves:
-    """A branch keeps a product from being tiled, so it may be quicker to compute all of it."""
-    names = [label(f.term) for f in _long_folds(cursor.term) if f.guards and _roles(f).rows]
-    store = partial(_store, rule="store-fold", reason="with no branch around it, it can be tiled")
-    return {f"store {name}": partial(store, fold=name) for name in names}
 
 
 def _for_reduced_products(cursor: Cursor) -> Moves:

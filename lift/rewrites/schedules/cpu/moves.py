@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from lift.analysis.accesses import SHORT_FOLD, nested_steps
 from lift.analysis.cost import longest_sum
+from lift.analysis.masks import is_uneven
 from lift.ir.laws import rounds
-from lift.ir.nests import Loop, Nest
+from lift.ir.nests import Loop, Nest, loop_of
 from lift.ir.patterns import FOLD
 from lift.ir.terms import Call, Var, size_of
 from lift.rewrites.rules.folds import regroupable
@@ -33,8 +34,23 @@ def parallelise(cursor: Cursor, loops: Sequence[Part | Loop], cycles: float) -> 
         return
     for loop in loops:
         if tasks < TASKS_PER_CORE * machine.cores:
-            cursor.do("parallelise", loop.name, f"work for {machine.cores} cores", optional=True)
+            names = [loop.name]
+            if loop.extent > 2 * machine.cores:
+                cursor.tries(_deal, names)
+            for name in names:
+                cursor.do("parallelise", name, f"work for {machine.cores} cores", optional=True)
             tasks *= loop.extent
+
+
+def _deal(cursor: Cursor, names: list[str]) -> None:
+    """Deal out a triangle's rows like cards, since a core takes a run of neighbouring tasks."""
+    loop, body = loop_of(cursor.loop(names[0]))
+    if is_uneven(loop.index, body):
+        reason = "each core then gets long and short iterations alike"
+        rounds = cursor.split(loop.name, cursor.machine.cores, "round", reason)
+        cursor.do("interchange", rounds, reason)
+        cursor.settled.update([loop.name, rounds])
+        names.append(rounds)
 
 
 def settle_folds(cursor: Cursor, folds: Sequence[Call], unroll: int = 0, copies: int = 1) -> None:

@@ -14,6 +14,7 @@ from lift.analysis.accesses import SHORT_FOLD, NestReads, Read, trip_count, wide
 from lift.analysis.contractions import partners
 from lift.analysis.cost import ADDRESSING, SLACK, Work, arithmetic, fits_cache, packing
 from lift.analysis.locality import gathers, is_dense, is_shuffled, step_stride
+from lift.analysis.masks import unmasked
 from lift.ir.memo import cached_property
 from lift.ir.nests import VECTOR_WIDTHS, Loop, Nest, loop_of, vector_obstacle
 from lift.ir.patterns import FOLD
@@ -69,7 +70,7 @@ class Costs(NestReads):
         self, cursor: Cursor, loops: Sequence[Loop], body: Term, constants: Container[Var] = ()
     ) -> None:
         """The `constants` are the arrays that can be packed before any call."""
-        super().__init__(loops, body)
+        super().__init__(loops, body := unmasked(body))
         self._cursor, self.machine, self.constants = cursor, cursor.machine, constants
         self.operations = max(1, arithmetic(body))
         self._folds = liftable_folds(Nest((), tuple(loops), body))

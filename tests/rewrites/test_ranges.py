@@ -1,0 +1,90 @@
+"""A triangle, a band or a masked tail costs only its own steps, and keeps its tiles."""
+
+import numpy as np
+import pytest
+from backends import AVX2, AVX512, TINY, rules_of, whole_numbers
+
+import lift
+from lift.driver.targets import CTarget
+from lift.runtime.toolchain import c_toolchain
+
+HEAD = "def f(A: [M][K]Float32, B: [N][K]Float32, n: [M]Int) = Generate(M, i => Generate(N, j => "
+TERM = "A[i][k] * B[j][k]"
+M, N, K = 53, 45, 70
+i, j, k = np.ogrid[:M, :N, :K]
+n = np.resize(np.array([3, -(2**31), 40, 2**31 - 1, 0, K, -1], np.int32), M)
+FOLDS = {
+    f"Sum(Generate(K, k => if k <= i then {TERM} else 0.0))": k <= i,
+    f"Fold(K, 0.0, (a, k) => if k > i || k < j then a else a + {TERM})": (j <= k) & (k <= i),
+    f"Fold(K, 0.0, (a, k) => a + (if Abs(j - k) < 6 then {TERM} else 0.0))": abs(j - k) < 6,
+    f"Fold(K, 0.0, (a, k) => if k / 8 <= j / 4 && (i + k) % 3 > 0 then a + {TERM} else a)": (
+        (k // 8 <= j // 4) & ((i + k) % 3 > 0)
+    ),
+    f"Fold(K, 0.0, (a, k) => if k < n[i] then a + {TERM} else a)": k < n[i],
+    f"Fold(K - i - 1, 0.0, (a, t) => let k = i + 1 + t in a + {TERM})": k > i,
+    f"if j <= i then Fold(K, 0.0, (a, k) => a + {TERM}) else 0.0": j <= i,
+}
+TARGETS = {"avx2": AVX2, "avx512": AVX512, "tiny": TINY, "opencl": None, "opencl-gpu": None}
+CASES = [(fold, "avx2") for fold in FOLDS] + list(zip(FOLDS, list(TARGETS)[1:] * 2, strict=False))
+
+
+def target(name):
+    return CTarget(c_toolchain(), TARGETS[name]) if TARGETS[name] else name
+
+
+@pytest.mark.parametrize(("fold", "where"), CASES, ids=range(len(CASES)))
+def test_a_masked_product_reads_only_its_own_elements(fold, where):
+    A, B = whole_numbers(M, K), whole_numbers(N, K, seed=1)
+    A[20, 21], A[33, 5], B[7, 52], B[44, 40] = np.nan, np.inf, np.nan, -np.inf
+    compiled = lift.parse(f"{HEAD}{fold}))").compile(A, B, n, target=target(where))
+    with np.errstate(invalid="ignore"):
+        expected = np.where(FOLDS[fold], A[:, None] * B, 0).sum(2)
+    np.testing.assert_array_equal(compiled(A, B, n), expected)
+    if where.startswith("avx"):
+        assert {"narrow-fold", "register-tile"} <= set(rules_of(compiled))
+
+
+def test_a_tail_ends_where_a_scalar_says():
+    source = """def f(xs: [N]Float32, last: Int) =
+      Generate(N, t => if t <= last then xs[t] else -Inf) >> Reduce(Max, -Inf)"""
+    xs = np.arange(1003, dtype=np.float32)
+    compiled = lift.parse(source).compile(xs, 0, target=target("avx2"))
+    assert "narrow-fold" in rules_of(compiled)
+    for last in (-(2**31), -1, 0, 31, 32, 100, 1001, 1002, 2**31 - 1):
+        assert compiled(np.where(xs > last, np.nan, xs), last) == xs[xs <= last].max(
+            initial=-np.inf
+        )
+
+
+def test_an_exact_sum_keeps_the_zeros_that_it_adds():
+    source = """def f(xs: [N]Float32, z: Float32) =
+      Fold(N, z, (a, k) => a + (if k < 20 then xs[k] else 0.0))"""
+    xs = np.full(40, -0.0, np.float32)
+    assert not np.signbit(lift.parse(source).compile(xs, -0.0, exact=True)(xs, -0.0))
+
+
+def test_a_large_triangle_is_packed_and_dealt_out():
+    A = whole_numbers(512, 512)
+    program = lift.parse(f"{HEAD}{next(iter(FOLDS)).replace('<= i', '<= j')}))")
+    compiled = program.compile(A, A, np.zeros(512, np.int32), target=target("avx2"))
+    assert "pack" in rules_of(compiled)
+    assert "_round" in compiled.plan
+    np.testing.assert_array_equal(compiled(A, A, np.zeros(512, np.int32)), A @ np.tril(A).T)
+
+
+@pytest.mark.parametrize(
+    ("step", "truth", "is_symmetric"),
+    [
+        ("X[i][k] * X[j][k]", lambda a, b: a * b, True),
+        ("let d = X[i][k] - X[j][k] in d * d", lambda a, b: (a - b) ** 2, True),
+        ("(X[i][k] - X[j][k]) * Abs(X[j][k] - X[i][k])", lambda a, b: (a - b) * abs(a - b), False),
+        ("X[i][k] * (X[j][k] + 1)", lambda a, b: a * (b + 1), False),
+    ],
+)
+def test_a_symmetric_fold_is_computed_for_one_triangle(step, truth, is_symmetric):
+    source = f"""def f(X: [N][K]Float32) =
+      Generate(N, i => Generate(N, j => Fold(K, 0.0, (a, k) => a + ({step})) + Float32(i)))"""
+    X = whole_numbers(157, 200)
+    compiled = lift.parse(source).compile(X, target=target("avx2"))
+    assert ("store-triangle" in rules_of(compiled)) == is_symmetric
+    np.testing.assert_array_equal(compiled(X), truth(X[:, None], X).sum(2) + np.c_[:157])
