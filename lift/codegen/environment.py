@@ -7,8 +7,10 @@ tuples is a tuple of views.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from lift.codegen import loops as ir
@@ -16,7 +18,7 @@ from lift.codegen.emitter import widen
 from lift.codegen.loops import Buffer, Expr, Variable, stored_as
 from lift.codegen.views import Access, View
 from lift.ir import patterns as p
-from lift.ir.nests import loop_of
+from lift.ir.nests import Layout, lay_out, loop_of
 from lift.ir.primitives import is_call
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Call, Idx, Lam, Term, Var, size_of
@@ -25,7 +27,7 @@ from lift.ir.varying import open_leaves, plain, product
 
 Value = Any
 
-_COPY_FOR_A_GROUP, _COPY_FOR_A_GRID = 32, 1024
+_COPY_FOR_A_GROUP, _COPY_FOR_A_GRID, _COPY_FOR_THE_CORES = 32, 1024, 1 << 15
 _SPACES: dict[object, ir.Space] = {
     p.TO_PRIVATE: "private",
     p.TO_LOCAL: "local",
@@ -41,6 +43,16 @@ class Environment(Access, ABC):
         self.on_gpu = on_gpu
         self.values: dict[Symbol, Value] = {}
         self._indices: dict[Symbol, Size] = {}
+        self._host_depth = 0
+        """How deep the innermost block lies that may launch kernels."""
+
+    @contextmanager
+    def _on_host(self, launches: bool) -> Iterator[None]:
+        """If the current block `launches` kernels anyway, its long copies are parallel too."""
+        outer = self._host_depth
+        self._host_depth = len(self._scopes) if launches else outer
+        yield
+        self._host_depth = outer
 
     @abstractmethod
     def value(self, term: Term, name: str = "t") -> Value:
@@ -96,11 +108,11 @@ class Environment(Access, ABC):
                 self.emit(ir.Assign(target, widen(source, target.lanes)))
             elif not target.axes:
                 self.store(target, source)
-            elif source is not target:
+            elif not is_same(source, target):
                 self._copy_array(source, target)
 
     def _copy_array(self, source: View, target: View) -> None:
-        """On a GPU, a long copy is shared: by the work-items of a group, or else by a grid."""
+        """A long copy is shared: by the work-items of a group, by a grid, or by a CPU's cores."""
         shape, count = target.shape, size(product(target.shape)).constant or 0
         is_private = "private" in (source.buffer.space, target.buffer.space)
         kind: ir.GridKind
@@ -109,7 +121,10 @@ class Environment(Access, ABC):
         elif self.on_gpu and not self.grids and count >= _COPY_FOR_A_GRID:
             kind = "global"
         else:
-            with self.loop("i", size(shape[0])) as i:
+            on_cores = not self.on_gpu and self._host_depth == len(self._scopes)
+            is_long = size(product(shape)).interval[1] >= _COPY_FOR_THE_CORES
+            is_shared = on_cores and is_long and shape[0] != 1
+            with self.loop("i", size(shape[0]), is_shared) as i:
                 self._copy(source.at(i), target.at(i))
             return
         with self.grid(kind, (index := Symbol("i", extent=size(count)),)):
@@ -170,3 +185,25 @@ class Environment(Access, ABC):
         elif count.interval[1] > 0:
             with self.loop(name, count) as index:
                 yield index
+
+
+def is_same(a: View, b: View) -> bool:
+    """Whether two views are of the same elements, in the same order."""
+    is_alike = a.buffer is b.buffer and a.shape == b.shape
+    return is_alike and a.at(*map(size, b.axes)).offset == b.offset
+
+
+def part_of(destination: Value, start: Size, count: Size) -> Value:
+    return map_leaves(
+        lambda view: view.remap(0, [plain(count)], lambda i: [i + start]), destination
+    )
+
+
+def before(layouts: Sequence[Layout], source: Term, destination: Value) -> Value:
+    """Where to write `source`, so that these layouts of it end up at `destination`."""
+    types = [source.type]
+    for layout in reversed(layouts[1:]):
+        types.insert(0, lay_out([layout], Var("", types[0])).type)
+    for layout, type in zip(layouts, types, strict=False):
+        destination = map_leaves(partial(View.before, layout=layout, source=type), destination)
+    return destination

@@ -14,15 +14,15 @@ from lift.analysis.accesses import has_fallback, has_fold
 from lift.analysis.locality import MOST_INTERLEAVED
 from lift.codegen import loops as ir
 from lift.codegen.emitter import any_of
-from lift.codegen.environment import Value
+from lift.codegen.environment import Value, before, part_of
 from lift.codegen.grids import Grids
 from lift.codegen.loops import Buffer, Expr, stored_as
-from lift.codegen.states import States
+from lift.codegen.states import States, is_parallel
 from lift.codegen.views import View
 from lift.ir import patterns as p
 from lift.ir.activity import doing
 from lift.ir.bounds import check_indices
-from lift.ir.nests import Layout, Nest, check_loops, lay_out, loop_of, peel, wrap
+from lift.ir.nests import Nest, check_loops, loop_of, peel, wrap
 from lift.ir.primitives import (
     ARRAY,
     FIELD,
@@ -37,7 +37,7 @@ from lift.ir.primitives import (
 )
 from lift.ir.prover import Comparison
 from lift.ir.scalars import CASTS, COMPARISONS, DIV, MOD, NOT
-from lift.ir.sizes import Size, size
+from lift.ir.sizes import size
 from lift.ir.terms import Call, Function, Idx, Let, Lit, Term, Var, size_of, unlet, walk
 from lift.ir.types import (
     BOOL,
@@ -77,7 +77,8 @@ def lower(function: Function, on_gpu: bool = False) -> Lowered:
         lowering.values[param] = views
     outputs = lowering.external("result", function.body.type)
     check_loops(body := check_indices(function.body))
-    stages = tuple(lowering.program(body, outputs))
+    with lowering._on_host(is_parallel(body)):
+        stages = tuple(lowering.program(body, outputs))
     buffers = [tuple(view.buffer for view in flatten(views)) for views in (tuple(inputs), outputs)]
     return Lowered(buffers[0], buffers[1], tuple(lowering.statements), stages)
 
@@ -255,7 +256,7 @@ class _Lowering(States, Grids):
         elif term.op.definition:
             self.write(self._enter(term.op.definition, *map(self.value, term.args)), destination)
         elif (peeled := peel(term))[0]:
-            self.write(peeled[1], _before(*peeled, destination))
+            self.write(peeled[1], before(*peeled, destination))
         elif term.op in _WRITERS and (term.op is not p.PAD or not p.view_of(term)):
             _WRITERS[term.op](self, term, destination)
         else:
@@ -285,7 +286,7 @@ class _Lowering(States, Grids):
             self._write_generate(term, destination)
             return
         nest = Nest.of(term, [term.op])
-        destination = _before(nest.layouts, replace(nest, layouts=()).term(), destination)
+        destination = before(nest.layouts, replace(nest, layouts=()).term(), destination)
         if self.on_gpu:
             with self._grid(nest.loops) as indices:
                 self.write(nest.body, self._at(destination, *indices))
@@ -324,15 +325,15 @@ class _Lowering(States, Grids):
 
     def _write_concat(self, term: Call, destination: Value) -> None:
         first, second = term.args
-        self.write(first, _part(destination, size(0), p.length_of(first)))
-        self.write(second, _part(destination, p.length_of(first), p.length_of(second)))
+        self.write(first, part_of(destination, size(0), p.length_of(first)))
+        self.write(second, part_of(destination, p.length_of(first), p.length_of(second)))
 
     def _write_padded(self, term: Call, destination: Value) -> None:
         (left, right), length = map(size_of, term.args[:2]), p.length_of(term.args[3])
         fill = self.value(term.args[2])
         for start, count in ((size(0), left), (left + length, right)):
-            map_leaves(self._fill, fill, _part(destination, start, count))
-        self.write(term.args[3], _part(destination, left, length))
+            map_leaves(self._fill, fill, part_of(destination, start, count))
+        self.write(term.args[3], part_of(destination, left, length))
 
     def _fill(self, value: Expr | View, target: View) -> None:
         if len(target.axes) == len(getattr(value, "axes", ())):
@@ -380,22 +381,6 @@ def _zeros(type: Type) -> Value:
         return View.dense(zero, scalar, ()).remap(0, shape, lambda *_: [])
 
     return assemble(type, [view(shape, scalar.computed) for shape, scalar in open_leaves(type)])
-
-
-def _part(destination: Value, start: Size, count: Size) -> Value:
-    return map_leaves(
-        lambda view: view.remap(0, [plain(count)], lambda i: [i + start]), destination
-    )
-
-
-def _before(layouts: Sequence[Layout], source: Term, destination: Value) -> Value:
-    """Where to write `source`, so that these layouts of it end up at `destination`."""
-    types = [source.type]
-    for layout in reversed(layouts[1:]):
-        types.insert(0, lay_out([layout], Var("", types[0])).type)
-    for layout, type in zip(layouts, types, strict=False):
-        destination = map_leaves(partial(View.before, layout=layout, source=type), destination)
-    return destination
 
 
 _VALUES: dict[Primitive, Callable[[_Lowering, Call, str], Value]] = {

@@ -1,31 +1,46 @@
 """Lowering the loops that carry a state from one step to the next.
 
 A state is updated in place where each element reads only its own old value. Otherwise it has two
-sides, and each step reads one and writes the other. Under a vector, a loop whose length differs
-among the lanes goes on until all have finished, and a lane that has finished keeps its state.
+sides, and each step reads one and writes the other, though some parts of it may need only one
+buffer for both. Under a vector, a loop whose length differs among the lanes goes on until all have
+finished, and a lane that has finished keeps its state.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from lift.codegen import loops as ir
 from lift.codegen.emitter import any_of
-from lift.codegen.environment import Environment, Value
-from lift.codegen.loops import Expr, Variable
+from lift.codegen.environment import Environment, Value, before, is_same, part_of
+from lift.codegen.loops import Buffer, Expr, Variable
 from lift.codegen.views import View
 from lift.ir import patterns as p
 from lift.ir.groups import has_local_loop
-from lift.ir.nests import continues, loop_of
-from lift.ir.primitives import FIELD, INDEX, TUPLE, indexed, is_call, literal_value
+from lift.ir.nests import continues, loop_of, peel
+from lift.ir.primitives import FIELD, IN_RANGE, INDEX, TUPLE, indexed, is_call, literal_value
+from lift.ir.prover import compare, prove
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, size_of, transform, unlet, walk
-from lift.ir.types import BOOL, INT64, Array, byte_size, flatten, has_array, map_leaves
-from lift.ir.varying import is_fixed
+from lift.ir.types import (
+    BOOL,
+    INT64,
+    Array,
+    Tuple,
+    byte_size,
+    flatten,
+    has_array,
+    map_leaves,
+    shape_of,
+)
+from lift.ir.varying import is_fixed, plain
 
 _COPIED_BYTES = 256
 """A state this small may lie in registers, where a copy is free and a choice of side is not."""
+_MAKERS = (*p.GENERATES, p.CONCAT, p.ITERATE, p.WHILE, *p.FOLDS)
+"""The patterns whose value is a new array, and never a view of another."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +54,21 @@ class States(Environment):
     def _room(self, name: str, term: Call, function: Term, init: Term) -> _State:
         if not _alternates(function):
             return _State(self._allocate(name, init.type, self._lanes_of(term), True, init))
-        sides = self._allocate(name, Array(size(2), init.type), changes=True, like=init)
-        return _State(sides, self.variable("side", self.index(size(0))))
+        parts: dict[int, Value] = {}
+        types = init.type.items if isinstance(init.type, Tuple) else (init.type,)
+        overwritten = _overwritten(function)
+        for k, type in enumerate(types):
+            if overwritten.get(k) == k:
+                one = self._allocate(name, type, changes=True, like=init)
+                parts[k] = map_leaves(lambda view: view.remap(0, [2], lambda _: []), one)
+            elif k not in overwritten.values():
+                parts[k] = self._allocate(name, Array(size(2), type), changes=True, like=init)
+        for k, j in overwritten.items():
+            if j != k:
+                parts[j] = map_leaves(lambda v: v.remap(0, [2], lambda s: [-s + 1]), parts[k])
+        sides = tuple(parts[k] for k in range(len(types)))
+        side = self.variable("side", self.index(size(0)))
+        return _State(sides if isinstance(init.type, Tuple) else sides[0], side)
 
     def _first(self, state: _State) -> Value:
         return self._at(state.places, size(0)) if state.side else state.places
@@ -70,7 +98,7 @@ class States(Environment):
             self.emit(ir.Assign(state.side, other))
             new = self._side(state.side)
             self._enter(function, self._at(state.places, size(1) - new), *args)
-            self.write(body, self._at(state.places, new))
+            self._write_step(body, self._at(state.places, new))
         elif not has_array(body.type):
             self.write(self._enter(function, state.places, *args), state.places)
         elif _is_in_place(body, var):
@@ -79,6 +107,24 @@ class States(Environment):
             following = self._allocate("next", body.type)
             self.write(self._enter(function, state.places, *args), following)
             self._copy(following, state.places)
+
+    def _write_step(self, step: Term, destination: Value) -> None:
+        """An array that a step names, and then gives as its result, is made where it is wanted."""
+        bindings, result = unlet(step)
+        places = destination if is_call(result, TUPLE) else [destination]
+        is_plain = all(
+            isinstance(view, View) and not view.guards and view.scalar == view.scalar.computed
+            for view in flatten(destination)
+        )
+        named = _named_parts(step) if is_plain else {}
+        with self._on_host(is_parallel(step)):
+            for var, value in bindings:
+                if var in named:
+                    self.write(value, places[named[var]])
+                    self.values[var] = places[named[var]]
+                else:
+                    self._bind(var, value)
+            self.write(result, destination)
 
     def _update(self, step: Term, state: Var, places: Value) -> None:
         """Write a step that `_is_in_place` over its state."""
@@ -195,11 +241,11 @@ class States(Environment):
     ) -> None:
         """One round if there are at least so many, and otherwise a copy."""
         if isinstance(count, ir.Index):
-            self.write(self._enter(function, source), destination)
+            self._write_step(self._enter(function, source), destination)
             return
         with self.block() as round:
-            self.write(self._enter(function, source), destination)
-        with self.block() as copy:
+            self._write_step(self._enter(function, source), destination)
+        with self.block() as copy, self._on_host(True):
             self._copy(source, destination)
         test = self.op(">=", [count, self.index(size(least))], BOOL)
         self.emit(ir.If(test, tuple(round), tuple(copy)))
@@ -269,7 +315,7 @@ def _is_peeled(term: Call) -> bool:
     if rounds is not None and rounds <= 2:
         return False
     inner = (node for node in walk(function) if is_call(node, p.ITERATE))
-    return has_array(term.type) and _is_parallel(function) and not any(map(_is_parallel, inner))
+    return has_array(term.type) and is_parallel(function) and not any(map(is_parallel, inner))
 
 
 # Which steps can update their state in place
@@ -296,7 +342,7 @@ def _continues(step: Term, state: Var) -> bool:
     return continues(step, state)
 
 
-def _is_parallel(term: Term) -> bool:
+def is_parallel(term: Term) -> bool:
     return any(is_call(node, *p.LAUNCHES) for node in walk(term))
 
 
@@ -309,9 +355,10 @@ def _alternates(function: Term) -> bool:
     if not has_array(step.type) or _is_in_place(step, state):
         return False
     is_large = not is_fixed(step.type) or byte_size(step.type) > _COPIED_BYTES
-    return is_large or _is_parallel(step) or has_local_loop(step)
+    return is_large or is_parallel(step) or has_local_loop(step)
 
 
+@lru_cache(maxsize=64)
 def _is_in_place(step: Term, state: Var) -> bool:
     """Whether a step can overwrite its state as it goes.
 
@@ -328,7 +375,7 @@ def _is_in_place(step: Term, state: Var) -> bool:
         return all(state not in part.free and _is_in_place(part, own) for part, own in parts)
     if _continues(step, state) and isinstance(function := step.children[2], Lam):
         return _is_in_place(function.body, function.params[0])
-    return state not in step.free or not has_array(step.type) or _is_elementwise(step, state, ())
+    return state not in step.free or not has_array(step.type) or _is_elementwise(step, state)
 
 
 def _own_part(part: Term, state: Var, position: int) -> tuple[Term, Var]:
@@ -347,27 +394,122 @@ def _is_copy(value: Term) -> bool:
     return is_call(value, *p.STORES) or not has_array(value.type)
 
 
-def _is_elementwise(step: Term, state: Var, own: tuple[Size, ...]) -> bool:
-    if not has_array(step.type):
-        return _reads_only(step, state, own)
-    if isinstance(step, Let):
-        apart = all(state not in value.free for _, value in step.bindings)
-        return apart and _is_elementwise(step.body, state, own)
-    if is_call(step, *p.GENERATES):
-        loop, body = loop_of(step)
-        return _is_elementwise(body, state, (*own, size(loop.index)))
-    if is_call(step, p.MAP) and isinstance(function := step.args[0], Lam):
-        maps_state = not own and step.args[1] is state and state not in function.free
-        return maps_state and not has_array(function.type)
-    # A fold has a state of its own, so it has read all that it needs before it writes.
-    return bool(own) and is_call(step, *p.FOLDS) and _reads_only(step, state, own)
+def _named_parts(step: Term) -> dict[Term, int]:
+    """The position, in a step's result, of each array that the step binds to a name first."""
+    bindings, result = unlet(step)
+    parts = result.args if is_call(result, TUPLE) else (result,)
+    return {
+        var: parts.index(var)
+        for var, value in bindings
+        if var in parts and isinstance(var.type, Array) and not is_call(value, *p.STORES)
+    }
 
 
-def _reads_only(term: Term, state: Var, own: tuple[Size, ...]) -> bool:
-    """Whether a term reads only within the state's element at these indices."""
-    if state not in term.free:
-        return True
-    array, indices = indexed(term)
-    if is_call(term, INDEX) and array is state:
-        return tuple(i.size for i in indices[: len(own)] if isinstance(i, Idx)) == own
-    return term is not state and all(_reads_only(child, state, own) for child in term.children)
+def _overwritten(function: Term) -> dict[int, int]:
+    """For some parts of a state with two sides: the old part over which the new one is written.
+
+    That is the part itself, which then needs one buffer. But where a step keeps the old value of a
+    part as another, as leapfrog integration does, it is that other, and the two trade places.
+    """
+    assert isinstance(function, Lam)
+    state, step = function.params[0], function.body
+    if continues(step, state):
+        return _overwritten(step.children[2])
+    bindings, result = unlet(step)
+    if isinstance(result.type, Tuple) and not is_call(result, TUPLE):
+        return {}
+    results = result.args if is_call(result, TUPLE) else (result,)
+    named, owns = _named_parts(step), [Var(state.name, part.type) for part in results]
+
+    def change(node: Term) -> Term | None:
+        if node is state and results[0] is result:
+            return owns[0]
+        is_part = is_call(node, FIELD) and node.args[1] is state
+        return owns[int(size_of(node.children[0]))] if is_part else None
+
+    # What the step computes, in order, and the old parts that each view that it names still reads.
+    parts = [transform(part, change) for part in results]
+    writes: list[tuple[int | None, Term]] = []
+    views: dict[Symbol, set[Symbol]] = {state: set(owns)}
+
+    def viewed(term: Term) -> set[Symbol]:
+        return {own for var in term.free for own in views.get(var, ())}
+
+    for var, value in bindings:
+        writes.append((named.get(var), value := transform(value, change)))
+        if not (var in named or _is_copy(value) or is_call(peel(value)[1], *_MAKERS)):
+            views[var] = viewed(value) | value.free
+    writes += [(k, part) for k, part in enumerate(parts) if k not in named.values()]
+
+    overwritten: dict[int, int] = {}
+    for position, (k, value) in enumerate(writes):
+        if k is None or not isinstance(value.type, Array) or k in overwritten.values():
+            continue
+        later = [term for _, term in writes[position + 1 :]]
+        keepers = [j for j, part in enumerate(parts) if part is owns[k] and j != k]
+        if value in owns and value is not owns[k] and not keepers:
+            continue
+        for j in keepers or [k]:
+            own = owns[j]
+            is_needed = own in viewed(value) or any(own in t.free | viewed(t) for t in later)
+            is_safe = value is own or (not is_needed and _is_elementwise(value, own))
+            if is_safe and j not in (*overwritten, *overwritten.values()):
+                overwritten[k] = j
+                break
+    return overwritten
+
+
+def _is_elementwise(step: Term, state: Var) -> bool:
+    """Whether each element of an array reads only the element of the state that it replaces."""
+    lengths = [plain(length) for length in shape_of(state.type)[0]]
+    whole = View.dense(Buffer(state.name, INT64, 0), INT64, lengths)
+
+    def is_written_at(term: Term, place: View) -> bool:
+        if state not in term.free:
+            return True
+        if not has_array(term.type):
+            return reads_only(term, place)
+        if isinstance(term, Let):
+            apart = all(state not in value.free for _, value in term.bindings)
+            return apart and is_written_at(term.body, place)
+        if (peeled := peel(term))[0]:
+            return is_written_at(peeled[1], before(*peeled, place))
+        if is_call(term, *p.GENERATES):
+            loop, body = loop_of(term)
+            return is_written_at(body, place.at(size(loop.index)))
+        if is_call(term, p.CONCAT):
+            left, right = map(p.length_of, term.args)
+            places = part_of(place, size(0), left), part_of(place, left, right)
+            return all(map(is_written_at, term.args, places))
+        if is_call(term, p.MAP) and isinstance(function := term.args[0], Lam):
+            maps_state = place is whole and term.args[1] is state and state not in function.free
+            return maps_state and not has_array(function.type)
+        # A fold has a state of its own, so it has read all that it needs before it writes.
+        return place is not whole and is_call(term, *p.FOLDS) and reads_only(term, place)
+
+    def reads_only(term: Term, place: View) -> bool:
+        if state not in term.free:
+            return True
+        array, indices = indexed(term)
+        if not (is_call(term, INDEX) and array is state):
+            return term is not state and all(reads_only(child, place) for child in term.children)
+        rank = len(whole.axes) - len(place.axes)
+        outer = [index.size for index in indices[: max(rank, 0)] if isinstance(index, Idx)]
+        if len(outer) != rank or not all(reads_only(index, place) for index in indices):
+            return False
+        if is_same(read := whole.at(*outer), place):
+            return True
+        # The copies in a last tile may read a new value. They are dropped, so that does no harm
+        # unless it can fail a check or keep a loop going.
+        if not place.guards or place.axes or any(map(_depends_on_data, walk(step))):
+            return False
+        return prove(compare(read.offset, "==", place.offset), place.guards)
+
+    return is_written_at(step, whole)
+
+
+def _depends_on_data(term: Term) -> bool:
+    """Whether data can decide that a term fails, or how long it takes."""
+    return is_call(term, IN_RANGE, p.WHILE, p.ITERATE) or (
+        isinstance(term, Call) and term.op.definition is not None
+    )

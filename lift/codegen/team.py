@@ -15,8 +15,8 @@ from lift.codegen.module import Kernel
 from lift.codegen.polling import operations_in
 from lift.ir.machine import Machine
 
-_LONGEST_WAIT = 2**22
-"""The operations of a sequential kernel that the others may spin through: about a millisecond."""
+_LONGEST_WAIT = 2**26
+"""The operations of a sequential kernel that the others may spin through: some milliseconds."""
 _APART = 16
 """The `long`s from one of the team's numbers to the next, so that they share no cache line."""
 
@@ -47,7 +47,7 @@ def team_functions(members: int, space: str, can_yield: bool) -> str:
     """
     shared = f"{space}long *team, {space}void **memory"
     declared = "int sched_yield(void);\n" * can_yield
-    yields = "\n  if (spins % 256 == 255) sched_yield();" * can_yield
+    yields = "\n  if (spins % 4096 == 4095) sched_yield();" * can_yield
     return f"""\
 // The team counts its members and its finished workers. Each member also has a hand, which holds
 // a kernel's number, and the end and the start of a range of its workers.

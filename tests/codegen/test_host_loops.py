@@ -76,6 +76,51 @@ def test_a_state_of_arrays_and_scalars(target):
     np.testing.assert_equal(tuple(result), (a, b, s, True))
 
 
+def each(element):
+    return f"GeneratePar(N, i => {element})"
+
+
+LEFT = "[(i + 1) % N]"
+IN_TILES = "Take(N, Join(GeneratePar((N + 3) / 4, t => GenerateVec(4, l => {}))))"
+AT = "[Min(4 * t + l, N - 1)]"
+
+
+@pytest.mark.parametrize(
+    ("step", "truth", "buffers"),
+    [
+        # Each part is written over itself.
+        (
+            f"let c = {each(f'a[i] + b{LEFT}')} in (c, {each(f'b[i] - c{LEFT}')})",
+            lambda a, b: (c := a + np.roll(b, -1), b - np.roll(c, -1)),
+            2,
+        ),
+        (f"({IN_TILES.format(f'a{AT} + b{AT}')}, b)", lambda a, b: (a + b, b), 2),
+        # The second part still needs the old first one: directly, or through a view.
+        (f"({each('a[i] + 1')}, {each('b[i] + a[i]')})", lambda a, b: (a + 1, b + a), 3),
+        (
+            f"let r = Reverse(a) in let c = {each('a[i] + 1')} in (c, {each('b[i] + r[i]')})",
+            lambda a, b: (a + 1, b + a[::-1]),
+            3,
+        ),
+        # An element lands where another one is still to be read.
+        (f"(Reverse({each('a[i] + b[i]')}), b)", lambda a, b: ((a + b)[::-1], b), 3),
+        # The parts trade places, unless the older one is read elsewhere.
+        (f"(b, {each(f'b{LEFT} - a[i]')})", lambda a, b: (b, np.roll(b, -1) - a), 2),
+        (f"(b, {each(f'b[i] - a{LEFT}')})", lambda a, b: (b, b - np.roll(a, -1)), 4),
+        (f"({each(f'a{LEFT} + 1')}, a)", lambda a, b: (np.roll(a, -1) + 1, a), 2),
+        ("(b, a)", lambda a, b: (b, a), 2),
+    ],
+)
+def test_the_parts_of_a_state_share_memory_only_where_it_is_safe(step, truth, buffers):
+    xs = whole_numbers(40_001, dtype=np.int32)
+    program = compiled(f"Iterate(n, (a, b) => {step}, (xs, Reverse(xs)))", xs, "c")
+    state = xs, xs[::-1]
+    for n in range(6):
+        np.testing.assert_equal(tuple(program(xs, n)), state)
+        state = truth(*state)
+    assert program.stats.temporary_bytes // xs.nbytes == buffers
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_an_array_that_every_round_reads_keeps_its_memory(target):
     body = """
@@ -121,7 +166,7 @@ def test_a_team_with_more_members_than_there_are_cores(target):
         np.testing.assert_array_equal(program(xs, n), shifted(xs, n))
 
 
-@pytest.mark.parametrize(("steps", "has_team"), [("5", True), ("50000000", False), ("n", False)])
+@pytest.mark.parametrize(("steps", "has_team"), [("5", True), ("500000000", False), ("n", False)])
 def test_no_team_spins_through_a_long_sequential_kernel(steps, has_team):
     step = (
         f"let s = Iterate({steps}, x => 3 * x + 1, a[0]) in GeneratePar(N, i => a[N - 1 - i] + s)"
