@@ -16,8 +16,9 @@ from lift.codegen import loops as ir
 from lift.codegen.emitter import any_of
 from lift.codegen.environment import Value, before, part_of
 from lift.codegen.grids import Grids
+from lift.codegen.in_place import is_parallel
 from lift.codegen.loops import Buffer, Expr, stored_as
-from lift.codegen.states import States, is_parallel
+from lift.codegen.states import States
 from lift.codegen.views import View
 from lift.ir import patterns as p
 from lift.ir.activity import doing

@@ -32,8 +32,8 @@ from lift.ir.prover import (
 )
 from lift.ir.scalars import ADD, INDEX_OPERATORS, MUL, NEG, NOT, SUB
 from lift.ir.sizes import OPERATORS, Size, size
-from lift.ir.terms import Call, Idx, Lam, Let, Term, idx, let, transform, walk, with_children
-from lift.ir.types import INT, wrapped_int
+from lift.ir.terms import Call, Idx, Lam, Let, Lit, Term, idx, let, transform, walk, with_children
+from lift.ir.types import BOOL, INT, wrapped_int
 
 _MAX_WEIGHT = 48
 
@@ -131,7 +131,16 @@ def without_settled_branches(term: Term) -> Term:
     """A term in which each `if` that can go only one way is that branch."""
 
     def change(node: Term) -> Term | None:
-        outcome = settled_test(node.args[0]) if is_call(node, IF) else None
-        return None if outcome is None else transform(node.children[2 - outcome], change)
+        if not is_call(node, IF):
+            return None
+        if (outcome := settled_test(node.args[0])) is not None:
+            return transform(node.children[2 - outcome], change)
+        # `a && b` is `if a then b else False`, so `b` is a branch that may itself be settled.
+        test, *arms = (transform(child, change) for child in node.children)
+        outcomes = [settled_test(arm) if arm.type == BOOL else None for arm in arms]
+        if outcomes == [True, False]:
+            return test
+        arms = [arm if b is None else Lit(b, BOOL) for arm, b in zip(arms, outcomes, strict=True)]
+        return with_children(node, [test, *arms])
 
     return transform(term, change)
