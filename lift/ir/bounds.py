@@ -5,6 +5,7 @@ Each index is proved in range, with the enclosing branches as facts, or else che
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,12 +31,27 @@ from lift.ir.prover import (
     negate,
     prove,
 )
-from lift.ir.scalars import ADD, INDEX_OPERATORS, MUL, NEG, NOT, SUB
+from lift.ir.scalars import ADD, BIT_AND, BIT_OR, BIT_XOR, DIV, INDEX_OPERATORS, MUL, NEG, NOT, SUB
 from lift.ir.sizes import OPERATORS, Size, size
-from lift.ir.terms import Call, Idx, Lam, Let, Lit, Term, idx, let, transform, walk, with_children
+from lift.ir.terms import (
+    Call,
+    Idx,
+    Lam,
+    Let,
+    Lit,
+    Term,
+    idx,
+    let,
+    size_of,
+    transform,
+    walk,
+    with_children,
+)
 from lift.ir.types import BOOL, INT, wrapped_int
 
 _MAX_WEIGHT = 48
+_MOST_FIELDS = 3
+"""A mask with more runs of equal bits is quicker to apply as it is."""
 
 
 def check_indices(term: Term, facts: tuple[Condition, ...] = ()) -> Term:
@@ -103,6 +119,38 @@ def index_arithmetic(op: Primitive, operands: Sequence[Term]) -> Idx | None:
     # Wrapping commutes with + - *, so open sizes, which have no bound yet, need no proof.
     is_open = math.inf in map(abs, result.interval) and all(abs(k) < 2**31 for _, k in result.terms)
     return Idx(result) if is_open or result.within(*INT.limits) else None
+
+
+def bit_arithmetic(op: Primitive, operands: Sequence[Term]) -> Idx | None:
+    """A shift or a mask by a constant as index arithmetic, where that gives the same value."""
+    sizes = [size_of(each) for each in operands if fits_int(each) and each.weight <= _MAX_WEIGHT]
+    if len(sizes) != len(operands):
+        return None
+    if op.name == "BitNot":
+        return Idx(-sizes[0] - 1)
+    if op in (BIT_AND, BIT_OR, BIT_XOR):
+        value, mask = sorted(sizes, key=lambda each: each.constant is not None)
+        return None if mask.constant is None else _masked(op, value, int(mask))
+    if op.name in ("ShiftLeft", "ShiftRight") and sizes[1].constant in range(INT.bits - 1):
+        scale = idx(1 << int(sizes[1]))
+        return index_arithmetic(MUL if op.name == "ShiftLeft" else DIV, [operands[0], scale])
+    return None
+
+
+def _masked(op: Primitive, value: Size, mask: int) -> Idx | None:
+    """Each run of equal bits in the mask keeps, flips, clears or sets one digit of the value."""
+    assert op.meaning is not None
+    starts = [0, *(k for k in range(1, INT.bits) if (mask >> k ^ mask >> k - 1) & 1)]
+    if len(starts) > _MOST_FIELDS and value.constant is None:
+        return None
+    result = size(0)
+    for start, end in itertools.zip_longest(starts, starts[1:]):
+        digit, ones = value // (1 << start), -1
+        if end is not None:
+            digit, ones = digit % (1 << end - start), (1 << end - start) - 1
+        from_zero, from_one = (int(op.meaning(bit, mask >> start & 1)) for bit in (0, 1))
+        result += (digit * (from_one - from_zero) + from_zero * ones) * (1 << start)
+    return Idx(result)
 
 
 def implied(test: Term, outcome: bool = True) -> Condition:

@@ -6,6 +6,7 @@ from lift.rewrites.schedules.convolutions import choose_algorithms
 from lift.rewrites.schedules.cpu.contractions import expose_contractions
 from lift.rewrites.schedules.cpu.instructions import inline_maths, pair_products
 from lift.rewrites.schedules.cpu.layouts import choose_innermost
+from lift.rewrites.schedules.cpu.partial_evaluation import specialise_steps, tabulate
 from lift.rewrites.schedules.cpu.pipelines import plan_pipelines
 from lift.rewrites.schedules.cpu.ranges import mask_ranges
 from lift.rewrites.schedules.cpu.reductions import chunk_reductions
@@ -21,9 +22,11 @@ from lift.rewrites.strategy import apply, attempt
 cpu_schedule = (
     apply("index-form")
     >> at_typical_sizes
+    >> specialise_steps
     # Fuse, and choose an algorithm for each stage that is left.
     >> arrange_stages()
     >> expose_contractions
+    >> tabulate
     >> precompute
     >> choose_algorithms
     >> attempt(pair_products)
