@@ -70,6 +70,13 @@ def conjuncts(test: Term, outcome: bool = True) -> list[Guard]:
     return [] if literal_value(test) is outcome else [(test, outcome)]
 
 
+def under(guards: Sequence[Guard], term: Term, otherwise: Term) -> Term:
+    """A term where all the guards hold, and another elsewhere."""
+    for test, outcome in reversed(guards):
+        term = IF(test, term, otherwise) if outcome else IF(test, otherwise, term)
+    return term
+
+
 def assuming(term: Term, guards: Collection[Guard]) -> Term:
     """A term as it is where some guards hold."""
     known = {fingerprint(test): outcome for test, outcome in guards}

@@ -15,19 +15,20 @@ from lift.analysis.accesses import reads
 from lift.analysis.masks import (
     MaskedFold,
     Span,
-    Spans,
     assuming,
     conjuncts,
     extremes,
+    under,
 )
 from lift.ir import patterns as p
 from lift.ir.bounds import fits_int, is_total
 from lift.ir.errors import RewriteError
 from lift.ir.laws import neutral
-from lift.ir.nests import Nest, loop_of, outermost_folds
+from lift.ir.nests import Nest, loop_of, outermost_folds, wrap
 from lift.ir.primitives import (
     IF,
     IN_RANGE,
+    element,
     index_variable,
     is_call,
     is_read,
@@ -48,7 +49,9 @@ from lift.ir.terms import (
     instantiate,
     let,
     live_let,
+    substitute,
     transform,
+    walk,
 )
 from lift.ir.types import INT, has_array
 from lift.rewrites.bindings import with_fresh_names
@@ -105,20 +108,44 @@ def narrow_fold(term: Call, context: Context) -> Term:
 
     if not (masks := fold.masks(bounds)):
         raise RewriteError("its tests don't bound its index")
-    spans = reduce(Spans.__and__, masks.values())
-    some = spans.some & Span(size(0), count)
-    first = maximum(some.start, spans.every.start)
-    last = maximum(first, minimum(some.stop, spans.every.stop))
-    edge, plain = _choosing(fold.step), assuming(fold.step, masks)
+    # A mask that no step changes only says which elements count, so it can wait until the end.
+    late = [guard for guard in masks if fold.index not in guard[0].free]
+    late = late if late and _can_choose_late(fold.step, start) else []
+    step, whole = assuming(fold.step, late), Span(size(0), count)
+    some = reduce(Span.__and__, (spans.some for spans in masks.values()), whole)
+    every = reduce(Span.__and__, (masks[g].every for g in masks if g not in late), some)
+    first, last = every.start, maximum(every.start, every.stop)
     runs = (some.start, minimum(first, some.stop)), (first, last), (last, some.stop)
-    for step, ends in zip((edge, plain, edge), runs, strict=True):
+    edge, result = _choosing(step), start
+    for each, ends in zip((edge, assuming(step, masks), edge), runs, strict=True):
         low, high = (_settled(end, context) for end in ends)
         if not context.proves(compare(high, "<=", low)):
-            own = with_fresh_names(step, context) if step is edge else step
+            own = each if ends is runs[1] else with_fresh_names(each, context)
             assert isinstance(own, Lam)
             acc, k = own.params[0].renamed(), index_variable(own.params[1].name, high - low)
-            start = p.fold(k, start, acc, instantiate(own, acc, Idx(low + size(k))))
-    return live_let(found, start)
+            result = p.fold(k, result, acc, instantiate(own, acc, Idx(low + size(k))))
+    if late:
+        found.append((Var(context.fresh("unmasked"), term.type), result))
+        loops, before = Nest.of(fold.step.body).loops, Nest.of(start)
+        own_indices = {
+            old.index: new.index.use for old, new in zip(before.loops, loops, strict=True)
+        }
+        new = element(found[-1][0], *(size(loop.index) for loop in loops))
+        chosen = under(late, new, substitute(before.body, own_indices))
+        result = with_fresh_names(wrap(loops, chosen), context)
+    return live_let(found, result)
+
+
+def _can_choose_late(step: Lam, start: Term) -> bool:
+    """Whether the elements of a tile are independent, and may all run whatever the masks say."""
+    tile, before, state = Nest.of(step.body), Nest.of(start), step.params[0]
+    own = fingerprint(element(state, *(size(loop.index) for loop in tile.loops)))
+    uses = [node for node in walk(tile.body) if state in node.free and is_read(node)]
+    is_apart = sum(fingerprint(use) == own for use in uses) == uses.count(state)
+    is_plain = not (
+        tile.layouts or before.layouts or before.body.names or has_array(before.body.type)
+    )
+    return is_plain and len(tile.loops) == len(before.loops) > 0 and is_apart and is_total(step)
 
 
 def _settled(value: Size, context: Context) -> Size:
@@ -136,7 +163,7 @@ def _settled(value: Size, context: Context) -> Size:
     return value.map_atoms(change)
 
 
-def _choosing(step: Lam) -> Term:
+def _choosing(step: Term) -> Term:
     """A step that computes each new value before it tests, if it can, and so needs no branch."""
 
     def change(node: Term) -> Term | None:
@@ -182,11 +209,13 @@ def widen_fold(term: Call, context: Context, shift: Any = True) -> Term:
     least, most = extremes(first, over)[0], extremes(first + count, over)[1]
     acc, k = step.params[0].renamed(), index_variable(step.params[1].name, most - least)
     at, body = size(k) + least, instantiate(step, acc, Idx(size(k) + least - first))
-    if not fits_int(Idx(at)):
+    if not fits_int(Idx(at + 1)):
         raise RewriteError("its steps might not fit an Int")
-    for left, relation, right in ((at, "<", first + count), (first, "<=", at)):
-        if not context.proves(compare(left, relation, right)):
-            body = IF(COMPARISONS[relation](Idx(left), Idx(right)), body, acc)
+    ends = [(first, at + 1), (at, first + count)]
+    tests = [
+        COMPARISONS["<"](Idx(a), Idx(b)) for a, b in ends if not context.proves(compare(a, "<", b))
+    ]
+    body = under([(test, True) for test in tests], body, acc)
     return p.fold(k, term.args[1], acc, body)
 
 
@@ -230,10 +259,10 @@ def mask_fold(term: Call, context: Context) -> Term:
         raise RewriteError("its test has a loop, or a fold's start can't run outside the branch")
     for fold, outcome in guarded_folds(term):
         (acc, k), body = step_of(fold).params, step_of(fold).body
-        for guard in reversed(conjuncts(test, outcome)):
-            masked = IF(guard[0], *(body, acc)[:: 1 if guard[1] else -1])
-            is_gap = is_call(guard[0], COMPARISONS["!=" if guard[1] else "=="])
-            is_mask = not is_gap and MaskedFold(k, Lam((acc, k), masked), [guard]).masks()
-            body = masked if is_mask or not (is_total(fold) and is_total(test)) else body
+        guards = conjuncts(test, outcome)
+        if is_total(fold) and is_total(test):
+            masks = MaskedFold(k, step_of(fold), guards).masks()
+            guards = [(t, b) for t, b in masks if not is_call(t, COMPARISONS["!=" if b else "=="])]
+        body = under(guards, body, acc)
         moved[fold] = Var(context.fresh("total"), fold.type), p.fold(k, fold.args[1], acc, body)
     return let(moved.values(), transform(term, lambda t: moved[t][0] if t in moved else None))
