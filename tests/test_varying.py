@@ -160,6 +160,29 @@ def test_a_product_has_tiles_and_panels_whichever_sizes_vary(vary, b, machine):
         np.testing.assert_array_equal(compiled(A, B), product)
 
 
+def test_a_pipeline_of_stencils_has_strips_and_jammed_rows():
+    source = """def rows(a) = a >> Slide2D(3, 1) >> Map2D(w => Sum(Join(w)))
+      def f(a: [H][W]Int) = a >> rows >> Pad2D(1, 2, Clamp) >> rows"""
+    compiled = lift.parse(source).compile(
+        numbers(5, 5), target=CTarget(c_toolchain(), AVX2), vary=True
+    )
+    assert {"compute-at", "unclamp"} <= {step.rule for step in compiled.derivation}
+    assert "GenerateUnroll(4" in str(compiled.derivation[-1].program)
+    for shape in itertools.product((3, 4, 7, 18, 19, 37), (3, 9, 30)):
+        a = numbers(*shape)
+        np.testing.assert_array_equal(compiled(a), box(box(a, "edge")[1:-2, 1:-2], "edge"))
+
+
+def test_a_wide_stencil_has_several_vectors_of_accumulators():
+    source = """def f(a: [H][W]Int, w: [5][5]Int) =
+      a >> Pad2D(2, 2, Clamp) >> Slide2D(5, 1) >> Map2D(x => Dot(Join(x), Join(w)))"""
+    w, target = numbers(5, 5), CTarget(c_toolchain(), AVX2)
+    compiled = lift.parse(source).compile(numbers(2, 2), w, target=target, vary=True)
+    assert "register-tile" in [step.rule for step in compiled.derivation]
+    for a in (numbers(1 + width % 4, width) for width in range(1, 160, 3)):
+        np.testing.assert_array_equal(compiled(a, w), scipy.ndimage.correlate(a, w, mode="nearest"))
+
+
 def test_a_tile_takes_its_rows_from_inside_a_batch():
     program = lift.parse("def f(x: [B][T][64]Int, w: [64][64]Int) = x >> Map(t => MatMul(t, w))")
     x, w = numbers(1, 13, 64), numbers(64, 64)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lift.ir.sizes import Atom, Size, Symbol
+from lift.ir.prover import in_range, prove
+from lift.ir.sizes import Atom, Size, Symbol, size
+from lift.ir.terms import Idx, size_of
+from lift.ir.varying import with_sizes
 
 _MAX_POINTS = 1 << 20
+_SAMPLE_SIZE = 1021
 _MAX_LISTED = 64
 """An inner index with more values than this is taken as an interval, not value by value."""
 
@@ -29,15 +32,36 @@ class Window:
 
 
 def window(positions: Iterable[Size], index: Symbol) -> Window | None:
-    """A window that holds these positions for all values of the other indices in them."""
+    """A window that holds these positions for all values of the other indices in them.
+
+    Where sizes vary, it is found for one value of them, and then proved for all.
+    """
+    positions = list(dict.fromkeys(positions))
+    if not (sizes := _sizes_in([size(index), *positions])):
+        return _by_listing(positions, index)
+    fixed = with_sizes(dict.fromkeys(sizes, _SAMPLE_SIZE))
+    own, *samples = (size_of(fixed(Idx(each))) for each in (size(index), *positions))
+    found = _by_listing(samples, own.atom) if isinstance(own.atom, Symbol) else None
+    if found is None:
+        return None
+    start, length = size(index) * found.step + found.start, size(found.length)
+    return found if all(prove(in_range(each - start, length)) for each in positions) else None
+
+
+def _sizes_in(values: Iterable[Size]) -> set[Symbol]:
+    """The symbols that aren't indices, with those that bound the indices."""
+    symbols = {symbol for value in values for symbol in value.symbols}
+    extents = [symbol.extent for symbol in symbols if symbol.extent is not None]
+    return {s for s in symbols if s.extent is None} | (_sizes_in(extents) if extents else set())
+
+
+def _by_listing(positions: Iterable[Size], index: Symbol) -> Window | None:
     count = index.interval[1] + 1
     if count > _MAX_POINTS:
         return None
     iterations = np.arange(int(count))
     lows, highs = list[Any](), list[Any]()
-    for position in dict.fromkeys(positions):
-        if any(not math.isfinite(symbol.interval[1]) for symbol in position.symbols):
-            return None
+    for position in positions:
         low, high = _bounds(position, _grid(position, index, iterations))
         for bound, extreme, found in ((low, np.min, lows), (high, np.max, highs)):
             rows = np.atleast_1d(bound)

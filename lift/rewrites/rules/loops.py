@@ -146,25 +146,32 @@ def _vectors(site: SearchSite) -> Iterator[Parameters]:
     is_generate,
     purpose=PREPARES,
     candidates=_vectors,
-    test=examples(
-        "Generate(N, i => F(xs[i], i))",
-        "Generate(N, i => if i < 1 then z else F(xs[Min(i + 2, N - 1)], i))",
-        by=[1, 2, 4],
-        before=[0, 1],
-        after=[0, 2],
-    ),
+    test=[
+        *examples(
+            "Generate(N, i => F(xs[i], i))",
+            "Generate(N, i => if i < 1 then z else F(xs[Min(i + 2, N - 1)], i))",
+            by=[1, 2, 4],
+            before=[0, 1],
+            after=[0, 2],
+        ),
+        *examples("Generate(N, i => F(xs[i], i))", by=[4], before=[3], ends=[2]),
+    ],
 )
-def split_ends(term: Call, context: Context, by: int, before: Any = 0, after: Any = 0) -> Term:
+def split_ends(
+    term: Call, context: Context, by: int, before: Any = 0, after: Any = 0, ends: Any = None
+) -> Term:
     """Splits a loop whose length isn't known into whole chunks that stay `before` and `after`
     iterations away from its ends, and removes the clamps and branches that those chunks don't need.
     The last iterations run in chunks that are counted back from the end, so that those chunks are
-    whole too. In the equation, `before` and `after` are 0.
+    whole too. The chunks at the ends have the length `ends`, which is `by` unless it is given. In
+    the equation, `before` and `after` are 0.
 
     Generate(n, f) ~> Concat(Join(Generate(n / by, o => Generate(by, i => f(o * by + i)))),
       Generate(by, i => f(Max(n - by + i, 0))) >> Reverse >> Take(n % by) >> Reverse)
     where by > 0 && n > 0
     """
     by = positive("by", by)
+    ends = by if ends is None else positive("ends", ends)
     for name, margin in (("before", before), ("after", after)):
         if type(margin) is not int or not 0 <= margin < 2**31:
             raise RewriteError(f"{name} must be an integer that isn't negative, not {margin!r}")
@@ -173,29 +180,32 @@ def split_ends(term: Call, context: Context, by: int, before: Any = 0, after: An
     whole = maximum(length - before - after, size(0)) // by
     last = length - first - whole * by
 
-    def chunks(name: str, count: Size, function: Term, position: Any) -> Term:
+    def chunks(name: str, count: Size, by: int, function: Term, position: Any) -> Term:
         def chunk(o: Size) -> Term:
             return p.tabulate(name, by, lambda i: instantiate(function, Idx(position(o * by, i))))
 
         return p.tabulate(f"{name}_tile", count, chunk)
 
     def head() -> Term:
-        count, end = (first + (by - 1)) // by, length - 1
-        tiles = chunks(f"{loop.name}_first", count, term.args[1], lambda o, i: minimum(o + i, end))
+        count, end = (first + (ends - 1)) // ends, length - 1
+        tiles = chunks(
+            f"{loop.name}_first", count, ends, term.args[1], lambda o, i: minimum(o + i, end)
+        )
         return p.TAKE(Idx(first), p.JOIN(with_fresh_names(tiles, context)))
 
     def middle() -> Term:
         function = Lam((loop.index,), interior(term, before, after))
-        tiles = chunks(loop.name, whole, function, lambda o, i: o + i + before)
+        tiles = chunks(loop.name, whole, by, function, lambda o, i: o + i + before)
         own, body = loop_of(tiles)
         index = own.index.renamed(context.fresh(own.name))
         return p.JOIN(p.generate(index, instantiate(Lam((own.index,), body), index.use)))
 
     def tail() -> Term:
         def position(o: Size, i: Size) -> Size:
-            return maximum(length - o - by + i, size(0))
+            return maximum(length - o - ends + i, size(0))
 
-        tiles = chunks(f"{loop.name}_last", (last + (by - 1)) // by, term.args[1], position)
+        count = (last + (ends - 1)) // ends
+        tiles = chunks(f"{loop.name}_last", count, ends, term.args[1], position)
         forwards = p.JOIN(p.REVERSE(with_fresh_names(tiles, context)))
         return p.REVERSE(p.TAKE(Idx(last), p.REVERSE(forwards)))
 
@@ -218,17 +228,19 @@ def has_tail(term: Term) -> bool:
     "loops",
     has_tail,
     purpose="compute in strips",
-    test=[
+    test=examples(
         """Take(N, Join(Generate((N + 3) / 4, o => let t = Generate(5, r =>
            F(xs[Min(4 * o + r, N - 1)], r)) in
            Generate(4, i =>
-           G(t[Min(4 * o + i, N - 1) - 4 * o + 1], xs[Min(4 * o + i, N - 1)])))))"""
-    ],
+           G(t[Min(4 * o + i, N - 1) - 4 * o + 1], xs[Min(4 * o + i, N - 1)])))))""",
+        everywhere=[False, True],
+    ),
 )
-def unclamp(term: Call, context: Context) -> Term:
+def unclamp(term: Call, context: Context, everywhere: bool = False) -> Term:
     """Removes the clamp that `split` put on a read for its last chunk, if the read is in range
     without it. This changes only elements that are dropped, and lets later rules see that
-    neighbouring iterations read the same places.
+    neighbouring iterations read the same places. With `everywhere`, a read that could leave its
+    array loses that clamp too, and is clamped to the array instead.
 
     Generate(m, o =>
       let t = Generate(c, r => f(o, r)) in Generate(c, i => t[Min(c * o + i, n - 1) - c * o]))
@@ -251,12 +263,15 @@ def unclamp(term: Call, context: Context) -> Term:
         return position if atom == clamp else OPERATORS[atom.operator](left, right)
 
     def visit(node: Term) -> Term:
-        node = with_children(node, map(visit, node.children))
-        if is_call(node, INDEX) and isinstance(old := node.args[1], Idx):
-            index = old.size.map_atoms(freed)
-            if index != old.size and prove(in_range(index, p.length_of(node.args[0]))):
-                return INDEX(node.args[0], Idx(index))
-        return node
+        if not (is_call(node, INDEX) and isinstance(old := node.args[1], Idx)):
+            return with_children(node, map(visit, node.children))
+        array, index = visit(node.args[0]), old.size.map_atoms(freed)
+        last = p.length_of(array) - 1
+        if index != old.size and prove(in_range(index, last + 1)):
+            return INDEX(array, Idx(index))
+        if index != old.size and everywhere and context.proves(compare(last, ">=", 0)):
+            return INDEX(array, Idx(minimum(maximum(index, size(0)), last)))
+        return with_children(node, [array, old])
 
     if (new := visit(element)) is element:
         raise RewriteError("no read is in range without its clamp")

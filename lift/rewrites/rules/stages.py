@@ -85,7 +85,7 @@ def compute_at(term: Call, context: Context, array: Any) -> Term:
         raise RewriteError(f"the loop reads no stage called {array} that is a plain Generate")
     stored, length = found[0][0], p.length_of(producer)
     rows = rows_read(body, stored)
-    region = window(rows, loop.index) if rows and length.constant else None
+    region = window(rows, loop.index) if rows and context.proves(compare(length, ">", 0)) else None
     if region is None:
         raise RewriteError(f"the rows of {array} that an iteration reads can't be bounded")
     start = size(loop.index) * region.step + region.start

@@ -9,6 +9,7 @@ from lift.analysis.accesses import reads, tests_on
 from lift.analysis.locality import CHANNELS, is_dense
 from lift.ir.bounds import without_settled_branches
 from lift.ir.nests import Loop, Nest, loop_of
+from lift.ir.patterns import GENERATE
 from lift.ir.primitives import IF, IN_RANGE, index_variable, is_call
 from lift.ir.scalars import COMPARISONS
 from lift.ir.sizes import Atom, Operation, Size, size
@@ -114,27 +115,33 @@ def split_ends(cursor: Cursor, nest: Nest, tile: Tile) -> bool:
     if along is None or tile.down or tile.packed:
         return False
     outer = [loop for loop in nest.loops if loop is not along]
-    is_shared = (
-        outer and outer[-1].name not in varying and _rows_share(nest, outer[-1], along.index)
+    is_fixed = outer and outer[-1].name not in varying
+    is_shared = is_fixed and (
+        outer[-1].kind is not GENERATE or _rows_share(nest, outer[-1], along.index)
     )
     rows = [outer.pop()] if is_shared else []
     reorder(cursor, [*outer, along, *rows], "the long loop fills the vectors")
-    settle_body(cursor, along.name, unroll=_UNROLLED_STEPS)
 
     known = cursor.term.names - {along.name}
     before, after = _margins(find_loop(cursor.general_term, [along.name]), tile.lanes)
+    lengths = {"by": tile.lanes * tile.vectors, "ends": tile.lanes}
     reason = "whatever the length, the interior is whole vectors, and needs no tests"
-    cursor.do("split-ends", along.name, reason, by=tile.lanes, before=before, after=after)
+    cursor.do("split-ends", along.name, reason, before=before, after=after, **lengths)
     cursor.settled.update(cursor.term.names - known)
     nests = [Nest.of(each).loops for each in loops_in(cursor.term) if label(each) not in known]
     for vectors, lanes, *inside in (loops for loops in nests if len(loops) == 2 + len(rows)):
-        for row in inside:
-            cursor.do("interchange", lanes.name, "the rows share what they read")
-            if row.extent <= _UNROLLED_ROWS:
-                cursor.do("unroll", row.name, "the rows share what they read", optional=True)
-        cursor.do("vectorise", lanes.name, f"{tile.lanes} lanes", optional=True)
         if lanes.name == along.name and not outer:
             outer.append(vectors)
+        if lanes.name == along.name and tile.vectors > 1:
+            # The interior's chunks have a fixed length, so they are tiled like any other nest.
+            cursor.settled.difference_update(loop.name for loop in (lanes, *inside))
+            continue
+        settle_body(cursor, lanes.name, unroll=_UNROLLED_STEPS)
+        for row in inside:
+            cursor.do("interchange", lanes.name, "the rows share what they read")
+            if row.kind is GENERATE and row.extent <= _UNROLLED_ROWS:
+                cursor.do("unroll", row.name, "the rows share what they read", optional=True)
+        cursor.do("vectorise", lanes.name, f"{tile.lanes} lanes", optional=True)
     parallelise(cursor, outer, tile.cycles)
     return True
 

@@ -223,6 +223,8 @@ class _Strips:
         """Its height, and the producers that keep their overlap."""
         root, height = next(iter(group.values())), self._height(group)
         sliding, count = self._worth_sliding(group, height), int(trip_count(root.loop))
+        # A run of strips has a fixed length, most of which a small image would waste.
+        sliding = [] if loop in self._cursor.varying_loops else sliding
         nest, runs = Nest.of(root.loop), _RUNS_PER_CORE * self._machine.cores
         unit = ROWS if height >= ROWS and can_jam(nest) and rows_overlap(nest) else 1
         heights = range(height // unit * unit, height // 2, -unit)

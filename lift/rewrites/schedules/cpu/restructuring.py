@@ -147,9 +147,6 @@ def delinearise(cursor: Cursor) -> None:
             return
         name, radix, loop = found
         tried.add((name, radix))
-        if loop.op is FOLD and cursor.varying_loops and cursor.most_steps(loop) <= SHORT_FOLD:
-            # Unrolling will show its strides, and no jammed rows will share its partial sums.
-            continue
         if _is_lane_pattern(loop, radix, cursor.machine.vector_bytes // 4):
             continue
         rule = "partial-fold" if loop.op is FOLD and regroupable(loop, cursor.exact) else "split"

@@ -136,11 +136,13 @@ def _schedule_jammed(cursor: Cursor, nest: Nest) -> None:
     """The last loop is unrolled, and the one around it fills the vectors."""
     *loops, rows = nest.loops
     costs = Costs(cursor, loops, nest.body)
-    if cursor.tries(peel_borders, replace(nest, loops=tuple(loops)), costs):
-        return
     tiles = costs.across_loop(loops[-1]) if loops[-1].extent > 1 and costs.can_vectorise else ()
     tile = min(tiles, key=lambda tile: tile.cycles, default=costs.scalar())
-    tile_elements(cursor, nest, costs, replace(tile, cycles=tile.cycles * rows.extent))
+    tile = replace(tile, cycles=tile.cycles * rows.extent)
+    if cursor.tries(split_ends, nest, tile):
+        return
+    if not cursor.tries(peel_borders, replace(nest, loops=tuple(loops)), costs):
+        tile_elements(cursor, nest, costs, tile)
 
 
 def _schedule_fold(cursor: Cursor, fold: Call) -> None:

@@ -158,8 +158,8 @@ class Costs(NestReads):
         most = 8 if self.has_long_fold or along in self._local else 1
         widths = [width for width in self.widths if width < 2 * count]
         if along.name in self.varying:
-            # It may be short, so only a product's tile takes more than one vector of it.
-            most, widths = most if shared and along not in self._local else 1, widths[-1:]
+            # The steps of a fold that fill no tile run in scalars, and they may be all of it.
+            most, widths = 1 if along in self._local else most, widths[-1:]
         for lanes in widths:
             for vectors in range(1, min(most, math.ceil(count / lanes)) + 1):
                 if vectors * state <= spare or vectors == 1:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from lift.analysis.accesses import SHORT_FOLD, reads
 from lift.analysis.locality import distinct_reads, is_dense
-from lift.ir.nests import Nest, vector_obstacle
-from lift.rewrites.schedules.cursor import Cursor, Part, reorder
+from lift.ir.nests import Nest, peel, vector_obstacle
+from lift.ir.terms import walk
+from lift.rewrites.rules.loops import has_tail
+from lift.rewrites.schedules.cursor import Cursor, Part, label, reorder
 
 ROWS = 4
 _OTHER_ROWS = (3, 5, 2)
@@ -33,7 +35,8 @@ def jam_rows(cursor: Cursor, nest: Nest) -> bool:
     rows = cursor.decide(down.name, "rows at a time", _usual_rows(cursor, nest), options.copy)
     if rows == 1:
         return False
-    if rest := down.extent % rows:
+    is_varying = down.name in cursor.varying_loops
+    if not is_varying and (rest := down.extent % rows):
         name = cursor.fresh(f"{down.name}_rest")
         reason = "a clamp on the last rows would hide what neighbouring rows share"
         cursor.do("peel", down.name, reason, first=down.extent - rest, rest=name)
@@ -41,6 +44,11 @@ def jam_rows(cursor: Cursor, nest: Nest) -> bool:
         return True
     reason = f"{rows} rows at a time share what they read"
     tile, own = down.split(cursor, rows, "tile", reason)
+    if is_varying:
+        split = next(
+            t for t in filter(has_tail, walk(cursor.term)) if label(peel(t)[1]) == tile.name
+        )
+        cursor.at("unclamp", split, "a clamp would hide what the rows share", everywhere=True)
     order = [*outer, tile, across, own]
     reorder(cursor, order, reason)
     cursor.do("unroll", own.name, reason)
@@ -54,8 +62,8 @@ def _usual_rows(cursor: Cursor, nest: Nest) -> int:
     lanes = machine.vector_bytes // 4
     if cursor.operations < machine.grain * lanes or across.extent < 4 * lanes:
         return 1
-    is_fixed = {down.name, across.name}.isdisjoint(cursor.varying_loops)
-    if not (is_fixed and is_dense(reads(nest.body), across.index)):
+    if not is_dense(reads(nest.body), across.index):
         return 1
-    even = next((n for n in (ROWS, *_OTHER_ROWS) if down.extent % n == 0), 1)
+    is_varying = down.name in cursor.varying_loops
+    even = next((n for n in (ROWS, *_OTHER_ROWS) if is_varying or down.extent % n == 0), 1)
     return even if even > 1 and rows_overlap(nest) else 1
