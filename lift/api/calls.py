@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from lift.driver.dimensions import OpenSizes, equations
+from lift.driver.dimensions import Layout, OpenSizes, equations, form
 from lift.driver.inputs import (
     Value,
     accept,
@@ -25,21 +25,11 @@ from lift.driver.programs import Arguments, GenericProgram, Specialisation
 from lift.driver.targets.target import BuiltOnDevice
 from lift.driver.varying import ShapesSeen, chosen_sizes
 from lift.ir.errors import InputError, LiftError
-from lift.ir.sizes import size
-from lift.ir.types import Leaf, Type, assemble, flatten, leaves, map_type
-from lift.ir.varying import value_of
+from lift.ir.types import Leaf, Type, assemble, flatten, leaves
 from lift.process.bounded import BoundedCache
 from lift.process.guard import guarded
 from lift.process.waiting import logged
 from lift.runtime.arrays import DeviceArray, out_of_reach
-
-
-class _Layout(NamedTuple):
-    """What one build needs to know of a call's shapes."""
-
-    sizes: tuple[tuple[int, ...], ...]
-    """The last input of code whose sizes vary, which holds their values. Other code has none."""
-    results: list[Leaf]
 
 
 class Caller:
@@ -59,12 +49,12 @@ class Caller:
         self._scalars = [name for name in self._names if name in example.fixed]
         """The inputs whose values give sizes."""
         self._fixed = {k: x for k, x in example.fixed.items() if not (self._open and k in varying)}
-        self._own = None if self._open else _Layout((), leaves(self.result))
+        self._own = None if self._open else Layout((), leaves(self.result))
         self._signature: Hashable = None
         """Of arguments that can go straight to the code, once a call has had such."""
-        self._layouts: BoundedCache[Hashable, _Layout | Caller] = BoundedCache(128)
+        self._layouts: BoundedCache[Hashable, Layout | Caller] = BoundedCache(128)
         """A call that this build can't serve has a caller of its own."""
-        self._quick = BoundedCache[Hashable, tuple[_Layout | Caller, dict[int, Value]]](128)
+        self._quick = BoundedCache[Hashable, tuple[Layout | Caller, dict[int, Value]]](128)
         """For arguments that need no checks: the layout, and the integers as arrays by position."""
 
     def __call__(self, args: Sequence[Any], named: dict[str, Any]) -> Any:
@@ -93,16 +83,16 @@ class Caller:
         types = {name: arguments.types[name] for name in self._names}
         if self._open is None or self._difference(types, arguments.fixed):
             return False
-        return self._open.values(types, arguments.fixed) is not None
+        return self._open.layout(types, arguments.fixed) is not None
 
     def _accepted(
         self, given: Sequence[Any], quick: Hashable
-    ) -> tuple[_Layout | Caller, list[Value]]:
+    ) -> tuple[Layout | Caller, list[Value]]:
         values, types = {}, {}
         for (name, declared), arg in zip(self.types.items(), given, strict=True):
             values[name], types[name] = accept(name, arg, declared)
         scalars = {name: host_copy(values[name]).tolist() for name in self._scalars}
-        layout: _Layout | Caller | None = self._own
+        layout: Layout | Caller | None = self._own
         if layout is None or types != self.types or not scalars.items() <= self._fixed.items():
             key = (*types.values(), *map(repr, scalars.values()))
             layout = self._layouts.get_or_make(key, lambda: self._layout(values, types, scalars))
@@ -119,7 +109,7 @@ class Caller:
     @guarded
     def _layout(
         self, values: Mapping[str, Value], types: Mapping[str, Type], scalars: Mapping[str, Any]
-    ) -> _Layout | Caller:
+    ) -> Layout | Caller:
         """For a call that is unlike the first. Compiling for it shows what is wrong with it."""
         difference = self._difference(types, scalars)
         if difference and not self._options.vary:
@@ -127,18 +117,15 @@ class Caller:
             raise InputError(difference, hint=hint)
         if difference and self._open:
             raise InputError(difference, hint="Only the sizes that `vary` names may change.")
-        sizes = self._open.values(types, {**self._fixed, **scalars}) if self._open else None
-        if sizes is None:
-            return Caller(self._generic.for_call(**values), replace(self._options, vary=False))
-        varying = self.compilation.start.function.varying
-        result = map_type(self.result, lambda length: size(value_of(length, sizes)))
-        return _Layout((tuple(sizes[symbol.name] for symbol, _ in varying),), leaves(result))
+        if layout := self._open and self._open.layout(types, {**self._fixed, **scalars}):
+            return layout
+        return Caller(self._generic.for_call(**values), replace(self._options, vary=False))
 
     def _difference(self, types: Mapping[str, Type], scalars: Mapping[str, Any]) -> str | None:
         """How a call differs from the compiled one in what may not vary."""
         for name, own in self.types.items():
             fits = all(n.constant in (None, count) for n, count in equations(own, types[name]))
-            if not fits or _form(types[name]) != _form(own):
+            if not fits or form(types[name]) != form(own):
                 return f"{name} was {own} when compiled, but is {types[name]}"
             if name in self._fixed and scalars[name] != (was := self._fixed[name]):
                 return f"{name} gives a size, and was {was} when compiled, but is {scalars[name]}"
@@ -230,10 +217,6 @@ def _quick_key(args: Sequence[Any]) -> Hashable:
     if not all(type(arg) in (np.ndarray, int) for arg in args):
         return None
     return tuple([arg if type(arg) is int else (arg.shape, arg.dtype) for arg in args])
-
-
-def _form(type: Type) -> Type:
-    return map_type(type, lambda _: size(0))
 
 
 def _as_targets(out: Any) -> list[Value]:

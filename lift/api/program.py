@@ -116,7 +116,7 @@ class Program:
 
         The options are those of `compile`, and `probes`.
         """
-        options = self._generic.take_options((), state, "host", "probes")
+        options = self._generic.take_options((), state, "host", "vary", "probes")
         state = renamed(state, self._generic.aliases)
         self._generic.check_inputs(state)
         return Stream(self._generic, state, options)

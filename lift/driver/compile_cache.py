@@ -88,7 +88,7 @@ class CacheEntry:
             "files": [_described(module, modules) for module in modules],
         }
         arguments, bound = specialised.arguments, sorted(specialised.bound)
-        how = options.strategy or "default", bool(options.exact), bound, specialised.has_probes
+        how = options.strategy or "default", bool(options.exact), bound, specialised.probes
         request = repr((list(map(str, arguments.types.values())), arguments.fixed, how))
         key = "compilation", compiler, json.dumps(program), plan or "", target.identity, request
         return CacheEntry(key, [module.source for module in modules], bool(plan))

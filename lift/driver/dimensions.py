@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,9 @@ from lift.ir.memo import cached_property
 from lift.ir.prover import RELATIONS, Comparison, Condition
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Computed, Function, Idx, Lam, Var, walk
-from lift.ir.types import INT, Array, Scalar, Tuple, Type, map_type, shape_of
+from lift.ir.types import INT, Array, Leaf, Scalar, Tuple, Type, leaves, map_type, shape_of
 from lift.ir.varying import LARGEST, open_leaves, product, value_of, with_sizes
-from lift.syntax.entry import specialise
 from lift.syntax.inference import Dimension
-from lift.syntax.modules import Definition
 
 _TYPICAL_ELEMENTS = 1 << 20
 """Strategies plan for inputs of this size, whatever the first call has. So the code doesn't depend
@@ -97,13 +95,16 @@ def solved(
 
 
 def open_function(
-    definition: Definition,
+    elaborate: Callable[[dict[str, Type], dict[str, Any], dict[str, Var]], Function],
     named: Mapping[str, Type],
     values: Mapping[str, Any],
     varying: Collection[str],
     untyped: Collection[str],
 ) -> Function:
-    """The function in which these sizes and scalar inputs vary, and the others have `values`."""
+    """The function in which these sizes and scalar inputs vary, and the others have `values`.
+
+    `elaborate` is given the inputs' types, the fixed scalars, and the scalars that vary.
+    """
     inputs = {
         name: Var(name, type, interval=(0, LARGEST))
         for name, type in named.items()
@@ -123,7 +124,7 @@ def open_function(
 
     types = {name: map_type(type, opened) for name, type in named.items()}
     fixed = {name: values[name] for name in named if name in values and name not in varying}
-    function = specialise(definition, types, fixed, varying=inputs)
+    function = elaborate(types, fixed, inputs)
     usual = _typical_size([*types.values(), function.body.type])
     return replace(
         function,
@@ -142,6 +143,19 @@ def _typical_size(types: Sequence[Type]) -> int:
     return next(filter(is_enough, _TYPICAL_SIZES), _TYPICAL_SIZES[-1])
 
 
+def form(type: Type) -> Type:
+    """A type without its lengths."""
+    return map_type(type, lambda _: size(0))
+
+
+class Layout(NamedTuple):
+    """What one build needs to know of a call's shapes."""
+
+    sizes: tuple[tuple[int, ...], ...]
+    """The last input of code whose sizes vary, which holds their values. Other code has none."""
+    results: list[Leaf]
+
+
 class OpenSizes:
     """What a function whose sizes vary asks of each call."""
 
@@ -149,10 +163,11 @@ class OpenSizes:
         self._function = function
         self._types = {param.name: param.type for param in function.params}
 
-    def values(
-        self, types: Mapping[str, Type], scalars: Mapping[str, Any]
-    ) -> dict[str, int] | None:
-        """None where its code can't serve: a requirement fails, or a size is too large."""
+    def layout(self, types: Mapping[str, Type], scalars: Mapping[str, Any]) -> Layout | None:
+        """None where its code can't serve: a type differs, a requirement fails, or a size is too
+        large."""
+        if any(form(type) != form(self._types[name]) for name, type in types.items()):
+            return None
         values = solved({name: self._types[name] for name in types}, types, scalars)
         if values is None:
             return None
@@ -164,8 +179,10 @@ class OpenSizes:
             if not symbol.interval[0] <= known[symbol] <= symbol.interval[1]:
                 return None
         is_met = all(_holds(each.condition, values) for each in self._function.requirements)
-        fits = is_met and all(value_of(n, values) <= INT.limits[1] for n in self._large_lengths)
-        return values if fits else None
+        if not (is_met and all(value_of(n, values) <= INT.limits[1] for n in self._large_lengths)):
+            return None
+        result = map_type(self._function.body.type, lambda n: size(value_of(n, values)))
+        return Layout((tuple(known.values()),), leaves(result))
 
     @cached_property
     def _large_lengths(self) -> set[Size]:

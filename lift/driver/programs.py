@@ -198,8 +198,8 @@ class Specialisation:
     arguments: Arguments
     bound: frozenset[str]
     """The names of the inputs that are compiled in as constants."""
-    has_probes: bool = False
-    """Whether the function gives a stream's probes, after the def's own results."""
+    probes: tuple[str, ...] | None = None
+    """For a stream: the probes whose values the function gives, after the def's own results."""
 
     @property
     def rules(self) -> Catalogue:

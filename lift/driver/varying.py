@@ -14,9 +14,13 @@ from lift.driver.targets import KernelTarget
 from lift.ir.errors import InputError
 from lift.ir.patterns import FOLD, REDUCE_BY_INDEX, SCAN
 from lift.ir.primitives import is_call
-from lift.ir.terms import walk
+from lift.ir.probes import with_probes
+from lift.ir.terms import Function, Var, walk
+from lift.ir.types import Type
 from lift.rewrites.derivation import Derivation, Site
+from lift.syntax.entry import specialise
 from lift.syntax.modules import suggest
+from lift.syntax.probing import marked
 
 MANY_SHAPES = 6
 """A program that is called with this many gets one build for the rest, if that loses little."""
@@ -64,12 +68,20 @@ def with_open_sizes(specialised: Specialisation, options: Options) -> Specialisa
         hint = "Compile for inputs that aren't empty."
         raise InputError("these inputs don't settle the values of the size names", hint=hint)
     untyped = [name for name, type in generic.declared.items() if type is None]
-    function = open_function(generic.definition, named, values, varying, untyped)
+    probes = specialised.probes
+
+    def elaborate(types: dict[str, Type], fixed: dict[str, Any], own: dict[str, Var]) -> Function:
+        nonlocal probes
+        if probes is None:
+            return specialise(generic.definition, types, fixed, varying=own)
+        function, probes = with_probes(marked(generic.definition, types, fixed, own))
+        return function
+
+    function = open_function(elaborate, named, values, varying, untyped)
     fixed = {name: x for name, x in arguments.fixed.items() if name not in varying}
     types = {param.name: param.type for param in function.params}
-    return replace(
-        specialised, function=function, arguments=replace(arguments, types=types, fixed=fixed)
-    )
+    arguments = replace(arguments, types=types, fixed=fixed)
+    return replace(specialised, function=function, arguments=arguments, probes=probes)
 
 
 class ShapesSeen:

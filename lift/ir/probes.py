@@ -33,7 +33,7 @@ MARK = Primitive("Probe", ("word", "value", "value"), lambda _, name, value, res
 """Means its last argument, and uses the probed value, so that this is never dropped as dead."""
 
 
-def with_probes(function: Function) -> tuple[Function, list[str]]:
+def with_probes(function: Function) -> tuple[Function, tuple[str, ...]]:
     """From a function with marks: one that gives `(result, probe, ...)`, and the probes' names."""
     stages: list[Binding] = []
     values: dict[str, Term] = {}
@@ -65,13 +65,13 @@ def with_probes(function: Function) -> tuple[Function, list[str]]:
 
     result = hoisted(function.body)
     if not values:
-        return function, []
+        return function, ()
     # A flat tuple, as the strategies expect of a program's results.
     if isinstance(result.type, Tuple) and not is_call(result, TUPLE):
         whole = named("results", result)
         result = TUPLE(*(field(whole, k) for k in range(len(result.type.items))))
     parts = result.children if is_call(result, TUPLE) else (result,)
-    return replace(function, body=live_let(stages, TUPLE(*parts, *values.values()))), list(values)
+    return replace(function, body=live_let(stages, TUPLE(*parts, *values.values()))), (*values,)
 
 
 def _seen(term: Term, mark: Call) -> Term:

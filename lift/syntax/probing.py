@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from lift.ir.errors import ProgramError, Span
-from lift.ir.probes import MARK, with_probes
-from lift.ir.terms import Function, Term, Word
+from lift.ir.probes import MARK
+from lift.ir.terms import Function, Term, Var, Word
 from lift.ir.types import Type
 from lift.syntax.elaborate import Elaborator
 from lift.syntax.entry import specialise
@@ -18,18 +18,14 @@ from lift.syntax.values import Value, has_function
 _Probe = tuple[str, Term, Span | None]
 
 
-def probed(
-    definition: Definition, types: Mapping[str, Type], scalars: Mapping[str, Any]
-) -> tuple[Function, list[str]]:
-    """`specialise`, with the probes' values after the results; and the probes' names."""
-    return with_probes(marked(definition, types, scalars))
-
-
 def marked(
-    definition: Definition, types: Mapping[str, Type], scalars: Mapping[str, Any]
+    definition: Definition,
+    types: Mapping[str, Type],
+    scalars: Mapping[str, Any],
+    varying: Mapping[str, Var] | None = None,
 ) -> Function:
     """`specialise`, with a `MARK` for each probe."""
-    return specialise(definition, types, scalars, _Prober())
+    return specialise(definition, types, scalars, _Prober(), varying)
 
 
 def uses_probe(definition: Definition) -> bool:

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lift
 from examples.reference import background
 from lift.api.streaming.memory import DeviceMemory
+from lift.api.streaming.stream import transition_for
 from lift.api.streaming.transition import Transition
 
 SUBTRACT = lift.load(EXAMPLES / "background.lift")
@@ -238,3 +239,36 @@ def test_memory_stays_flat(target, steps):
     resident, blocks = used_after(steps) - before
     assert resident < 8 << 20
     assert blocks < 500
+
+
+BLOCKS = lift.parse("""def add(total: [K]Float32, block: [N][K]Float32, n: Int) =
+  let sums = Probe("sums", block >> Map(Sum)) in
+  (VVAdd(total, Transpose(block) >> Map(Sum)), Take(n, sums))""")
+
+
+@pytest.mark.parametrize(("target", "vary"), [("c", ["N", "n"]), ("opencl", True)])
+def test_one_build_serves_steps_whose_sizes_vary(target, vary, tmp_path):
+    stream = BLOCKS.stream(total=ZEROS, target=target, vary=vary)
+    blocks, builds = [whole_numbers(n, 5) for n in (3, 0, 40, 1, 3)], set()
+    counts = [len(block) // 2 for block in blocks]
+    for block, n, output in zip(blocks, counts, stream.run(blocks, counts), strict=True):
+        assert_array_equal(output, block.sum(1)[:n])
+        assert_array_equal(stream.probes["sums"], block.sum(1))
+        builds.add(transition_for(stream, {"block": block, "n": n}).compilation)
+    assert len(builds) == 1
+    for inputs, message in ((ROWS, 7), "Take"), ((whole_numbers(2, 6), 1), "block"):
+        with pytest.raises(lift.LiftError, match=message):
+            stream.step(*inputs)
+    stream.save(tmp_path / "state.npz")
+    fixed = BLOCKS.stream(total=ZEROS)
+    fixed.restore(tmp_path / "state.npz")
+    assert_array_equal(fixed.state["total"], np.concatenate(blocks).sum(0))
+
+
+def test_a_size_that_varies_changes_neither_the_state_nor_a_fixed_size():
+    program = lift.parse("def f(last: [K]Int, xs: [N]Int, n: Int) = (xs, Take(n, last))")
+    stream = program.stream(last=[1, 2, 3], target="c", vary=["K", "N"])
+    assert list(stream.step([4, 5, 6], 2)) == [1, 2]
+    with pytest.raises(lift.LiftError, match="its next value"):
+        stream.step([7, 8], 2)
+    assert list(stream.step([7, 8, 9], 1)) == [4]

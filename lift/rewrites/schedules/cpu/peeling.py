@@ -124,9 +124,9 @@ def split_ends(cursor: Cursor, nest: Nest, tile: Tile) -> bool:
 
     known = cursor.term.names - {along.name}
     before, after = _margins(find_loop(cursor.general_term, [along.name]), tile.lanes)
-    lengths = {"by": tile.lanes * tile.vectors, "ends": tile.lanes}
+    by, ends = tile.lanes * tile.vectors, tile.lanes
     reason = "whatever the length, the interior is whole vectors, and needs no tests"
-    cursor.do("split-ends", along.name, reason, before=before, after=after, **lengths)
+    cursor.do("split-ends", along.name, reason, by=by, before=before, after=after, ends=ends)
     cursor.settled.update(cursor.term.names - known)
     nests = [Nest.of(each).loops for each in loops_in(cursor.term) if label(each) not in known]
     for vectors, lanes, *inside in (loops for loops in nests if len(loops) == 2 + len(rows)):
