@@ -17,11 +17,11 @@ from lift.ir import patterns as p
 from lift.ir.bounds import check_indices, is_total
 from lift.ir.memo import cached_property
 from lift.ir.nests import Loop, loop_of
-from lift.ir.primitives import FIELD, IF, INDEX, element, is_call, is_read, literal_value
-from lift.ir.scalars import COMPARISONS
+from lift.ir.primitives import FIELD, IF, INDEX, TUPLE, element, is_call, is_read, literal_value
+from lift.ir.scalars import CASTS, COMPARISONS
 from lift.ir.sizes import Size, Symbol, recombine, size
 from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, size_of, walk
-from lift.ir.types import Scalar, byte_size, has_array, leaves, shape_of
+from lift.ir.types import INT, Scalar, byte_size, has_array, leaves, shape_of
 from lift.ir.varying import open_leaves
 
 SHORT_FOLD = 9
@@ -30,6 +30,8 @@ LINE_BYTES = 64
 UNKNOWN_TRIPS = 100
 """What is assumed of a loop whose length depends on data."""
 
+_CASTS = tuple(CASTS.values())
+_TAKE_DATA = {*_CASTS, TUPLE}
 _FIRST_STEPS = 8
 _RARELY = 1e-3
 """How often a fallback runs."""
@@ -342,9 +344,25 @@ def tests_on(index: Symbol, term: Term) -> int:
 
 
 def widest_bytes(term: Term) -> int:
-    """The size of the widest scalar that a term computes with; at least a Bool's mask."""
-    types = [shape_of(node.type)[1] for node in walk(term)]
-    return max([4, *(type.bits // 8 for type in types if isinstance(type, Scalar))])
+    """The size of the widest scalar that a term's lanes would hold. A Bool takes any size.
+
+    Positions, counts and tests of indices aren't in the lanes, nor is a weight before its cast.
+    """
+    widest, pending = 1, [term]
+    while pending:
+        node = pending.pop()
+        if isinstance(scalar := shape_of(node.type)[1], Scalar):
+            widest = max(widest, scalar.computed.bits // 8)
+        if is_read(node) or (is_call(node, *_CASTS) and _is_shared(node.args[0])):
+            continue
+        is_data = node.type == INT or not isinstance(node, Call) or node.op in _TAKE_DATA
+        pending += (child for child in node.children if is_data or not isinstance(child, Idx))
+    return widest
+
+
+def _is_shared(term: Term) -> bool:
+    """Whether a term is a name, or an item of a table that only a short loop goes through."""
+    return is_read(term) and all(s.extent is None or s.interval[1] < SHORT_FOLD for s in term.free)
 
 
 def footprint(loops: Iterable[tuple[float, float]], width: int) -> float:

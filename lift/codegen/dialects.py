@@ -18,6 +18,9 @@ _X86_MULTIPLY_ADDS = {
     512: ("__AVX512F__", "512_mask(a, b, c, -1, 4)"),
 }
 
+OPENCL_LANES = 16
+"""The most that OpenCL C's own vectors have. Longer ones are Clang's, as every CPU's driver is."""
+
 VectorType = tuple[Scalar, int]
 
 
@@ -98,6 +101,13 @@ class OpenCL(Dialect):
         if any(scalar == FLOAT64 for scalar, _ in types):
             lines.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
         vectors = {self.name(s, lanes): mask_of(s).bits // 8 for s, lanes in types if lanes > 1}
+        longer = {self.name(s, n): (self.name(s), n) for s, n in types if n > OPENCL_LANES}
+        for name, (scalar, lanes) in sorted(longer.items()):
+            lines += [
+                f"typedef {scalar} {name} __attribute__((ext_vector_type({lanes})));",
+                f"#define as_{name}(x) __builtin_astype(x, {name})",
+                f"#define convert_{name}(x) __builtin_convertvector(x, {name})",
+            ]
         # Some drivers don't inline vload and vstore, and a call spills every register.
         for name, alignment in sorted(vectors.items()):
             lines.append(f"typedef {name} __attribute__((aligned({alignment}))) {name}u;")
@@ -124,7 +134,7 @@ class OpenCL(Dialect):
         return f"({type})({value})"
 
     def lane(self, value: str, position: int) -> str:
-        return f"{value}.s{position:x}"
+        return f"{value}.s{position:x}" if position < OPENCL_LANES else f"{value}[{position}]"
 
     def select(self, type: str, mask_type: str, mask: str, yes: str, no: str) -> str:
         return f"({mask} ? {yes} : {no})"
@@ -201,7 +211,7 @@ class C(Dialect):
 def conditional(cases: Mapping[str, str], otherwise: str) -> str:
     """The code of the first case whose test the preprocessor finds true."""
     tests = [f"#{'el' * bool(k)}if {test}\n{cases[test]}" for k, test in enumerate(cases)]
-    return "\n".join([*tests, "#else", otherwise, "#endif"])
+    return "\n".join([*tests, "#else", otherwise, "#endif"]) if cases else otherwise
 
 
 def _worker(name: str, params: Sequence[str], body: str) -> str:

@@ -12,7 +12,7 @@ from lift.codegen.loops import Buffer, Expr, Op, Statement, Variable
 from lift.ir.errors import Span
 from lift.ir.prover import Comparison
 from lift.ir.sizes import Atom, Operation, Size, Symbol, recombine, size
-from lift.ir.types import BOOL, INT, INT64, FloatFormat, Scalar, wrapped_int
+from lift.ir.types import BOOL, INT, INT64, SCALARS, FloatFormat, Scalar, wrapped_int
 from lift.ir.varying import Length
 
 MAX_DEPTH = 12
@@ -137,6 +137,47 @@ class Emitter:
         lanes = max(arg.lanes for arg in args)
         result = Op(name, tuple(widen(arg, lanes) for arg in args), type, lanes, format)
         return self.bind(result, "t") if result.depth > MAX_DEPTH else result
+
+    def arithmetic(self, name: str, args: Sequence[Expr], type: Scalar) -> Expr:
+        """An operation of the language. Vectors of integers shift and divide without tests."""
+        a, b = args[0], args[-1]
+        if not type.is_integer or a.lanes == b.lanes == 1:
+            return self.op(name, args, type)
+        if not isinstance(b, ir.Constant):
+            is_division = name in ("Div", "remainder") and type == INT
+            return self.op(name + "_in_floats" * is_division, args, type)
+        by, unsigned = int(b.value), SCALARS[f"UInt{type.bits}"]
+
+        def unsigned_op(operator: str, value: Expr) -> Expr:
+            operands = [self.cast(value, unsigned), ir.Constant(by, unsigned)]
+            return self.cast(self.op(operator, operands, unsigned), type)
+
+        def shifted(value: Expr, count: int) -> Expr:
+            return self.op(">>", [value, ir.Constant(count, type)], type)
+
+        match name:
+            case "ShiftRight" if 0 <= by < type.bits:
+                return shifted(a, by)
+            case "ShiftLeft" if 0 <= by < type.bits:
+                return unsigned_op("<<", a)
+            case "Div" if by > 0 and by.bit_count() == 1:
+                return shifted(a, by.bit_length() - 1)
+            case "remainder" if by > 0 and by.bit_count() == 1:
+                return self.op("BitAnd", [a, ir.Constant(by - 1, type)], type)
+            case "Div" if by > 0 and type == unsigned:
+                # C compilers multiply in place of a divisor that they know.
+                return unsigned_op("/", a)
+            case "Div" if by > 0:
+                # Division rounds down, so for a negative number it is ~(~a / b).
+                a = self.bind(a, "dividend")
+                sign = self.bind(shifted(a, type.bits - 1), "sign")
+                quotient = unsigned_op("/", self.op("BitXor", [a, sign], type))
+                return self.op("BitXor", [quotient, sign], type)
+            case "remainder" if by > 0:
+                a = self.bind(a, "dividend")
+                whole = self.op("Mul", [self.arithmetic("Div", [a, b], type), b], type)
+                return self.op("Sub", [a, whole], type)
+        return self.op(name, args, type)
 
     def cast(self, value: Expr, type: Scalar) -> Expr:
         return value if value.type == type else self.op("cast", [value], type)

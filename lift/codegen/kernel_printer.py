@@ -222,7 +222,7 @@ class KernelPrinter:
     # Expressions
 
     def _type(self, value: Expr) -> str:
-        self._vector_bits = max(self._vector_bits, value.lanes * max(value.type.bits, 32))
+        self._vector_bits = max(self._vector_bits, value.lanes * value.type.bits)
         return self._operations.type(value.type, value.lanes)
 
     def _pointer(self, buffer: Buffer, type: str) -> str:

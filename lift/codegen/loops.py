@@ -105,7 +105,8 @@ class Load(Expr):
 @dataclass(frozen=True, eq=False)
 class Op(Expr):
     """A scalar primitive by name, or `cast`, `select`, `splat`, `vector`, `lane`, `shuffle`,
-    `and`, `any`, `>>`; and `shorten`, `encode` and `decode` for the bits of a narrow float."""
+    `and`, `any`; C's own `>>`, `<<` and `/`; and `shorten`, `encode` and `decode` for the bits of a
+    narrow float."""
 
     name: str
     args: tuple[Expr, ...]

@@ -37,14 +37,13 @@ from lift.ir.primitives import (
     literal_value,
 )
 from lift.ir.prover import Comparison
-from lift.ir.scalars import CASTS, COMPARISONS, DIV, MOD, NOT
+from lift.ir.scalars import CASTS, COMPARISONS, NOT
 from lift.ir.sizes import size
 from lift.ir.terms import Call, Function, Idx, Let, Lit, Term, Var, size_of, unlet, walk
 from lift.ir.types import (
     BOOL,
     FLOAT32,
     FLOAT64,
-    INT,
     FloatFormat,
     Scalar,
     Tuple,
@@ -156,17 +155,8 @@ class _Lowering(States, Grids):
     def _operation(self, term: Call) -> Expr:
         assert isinstance(term.type, Scalar)
         args, type = [self.value(arg) for arg in term.args], term.type
-        if term.op in (DIV, MOD) and args[0].lanes > 1 and _is_power_of_two(args[1]):
-            # Division rounds down, as a shift does. No processor divides vectors of integers.
-            below = int(args[1].value) - 1
-            name, by = (">>", below.bit_length()) if term.op is DIV else ("BitAnd", below)
-            return self.op(name, [args[0], ir.Constant(by, type)], type)
-        if term.op in (DIV, MOD) and type == INT and not isinstance(args[1], ir.Constant):
-            # C compilers multiply in place of any other divisor that they know.
-            in_floats = "_in_floats" * any(arg.lanes > 1 for arg in args)
-            return self.op(term.op.name + in_floats, args, INT)
         if term.op not in CASTS.values():
-            return self.op(term.op.name, args, type.computed)
+            return self.arithmetic(term.op.name, args, type.computed)
         if not isinstance(type, FloatFormat) or type == type.computed:
             return self.cast(args[0], type)
         twice = args[0].type == FLOAT64 and type.is_numpys
@@ -353,12 +343,6 @@ def _kept_if(destination: Value) -> list[Comparison]:
 
 def _given(tests: list[Comparison], view: View) -> View:
     return replace(view, guards=tuple(guard for guard in view.guards if guard not in tests))
-
-
-def _is_power_of_two(value: Expr) -> bool:
-    if not (isinstance(value, ir.Constant) and value.type.is_integer):
-        return False
-    return value.value > 0 and int(value.value).bit_count() == 1
 
 
 def _is_one_group(term: Term) -> bool:

@@ -7,11 +7,12 @@ vectors, one that has no form of its own runs its scalar version on each lane.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from lift.codegen.dialects import C, Dialect, VectorType, conditional, mask_of
-from lift.codegen.loops import stored_as
+from lift.codegen.dialects import OPENCL_LANES, C, Dialect, VectorType, conditional, mask_of
+from lift.codegen.loops import Block, Op, find, stored_as
 from lift.ir.prover import RELATIONS
 from lift.ir.scalars import OPERATIONS, REINTERPRETATIONS, Spelling
 from lift.ir.types import BOOL, FLOAT16, FLOAT32, INT, INT64, SCALARS, FloatFormat, Scalar
@@ -47,6 +48,18 @@ _HALVES = {
         "vcvtps2ph512_mask(a, 0, x.h, 0xffff)",
     ),
 }
+# By the width in bits: the feature that x86 needs, and the end of the built-in's name and its call.
+_EXTREMES = {
+    128: ("__SSE4_1__", "128(x, y)"),
+    256: ("__AVX2__", "256(x, y)"),
+    512: ("__AVX512BW__", "512_mask(x, y, x, -1)"),
+}
+_ROUNDINGS = {
+    128: ("__SSE4_1__", "round{kind}(a, {mode})"),
+    256: ("__AVX__", "round{kind}256(a, {mode})"),
+    512: ("__AVX512F__", "rndscale{kind}_mask(a, {mode}, a, -1, 4)"),
+}
+_ROUNDING_MODES = {"Round": 8, "Floor": 9, "Ceil": 10}
 _SATURATE = "return a != a ? 0 : a <= {least}.0f ? {low} : a >= {beyond}.0f ? {high} : ({R})a;"
 
 # A narrow float has F fraction bits; `rebias` moves its exponent's bias to Float32's.
@@ -104,14 +117,29 @@ class Operations:
     Every result is an operand: it can stand next to any binary operator without parentheses.
     """
 
-    def __init__(self, dialect: Dialect) -> None:
-        self.dialect = dialect
+    def __init__(self, dialect: Dialect, vector_bytes: int) -> None:
+        self.dialect, self._register_bits = dialect, 8 * vector_bytes
+        self._masks: dict[int, Scalar] = {}
         self.types: set[VectorType] = set()
         self.functions: dict[str, str] = {}
         self._shuffles: dict[tuple[int, ...], int] = {}
         self._formats: dict[Scalar, FloatFormat] = {}
 
+    def choose_masks(self, statements: Block) -> None:
+        """A vector of Bools is a mask, as wide as most of what a kernel compares and selects.
+        It then seldom has to be widened or narrowed on its way from one to the other."""
+        uses = (op for op in find(Op, statements) if op.name in (*RELATIONS, "select"))
+        votes = Counter((op.lanes, op.args[-1].type) for op in uses if op.args[-1].type != BOOL)
+        self._masks = {lanes: mask_of(type) for (lanes, type), _ in votes.most_common()[::-1]}
+
+    def _held_as(self, scalar: Scalar, lanes: int) -> Scalar:
+        if scalar != BOOL or lanes == 1:
+            return scalar
+        fitting = max(8, self._register_bits // lanes)
+        return SCALARS[f"Int{min(self._masks.get(lanes, INT).bits, fitting)}"]
+
     def type(self, scalar: Scalar, lanes: int = 1) -> str:
+        scalar = self._held_as(scalar, lanes)
         self.types.add((scalar, lanes))
         return self.dialect.name(scalar, lanes)
 
@@ -167,16 +195,17 @@ class Operations:
             self.functions[function] = f"{head} {{\n  {text}\n}}"
         return function
 
-    def any(self, mask: str, lanes: int) -> str:
+    def any(self, mask: str, lanes: int, scalar: Scalar = BOOL) -> str:
         """Whether a mask has a true lane. Halving it keeps the work in vector registers."""
-        type = self.type(BOOL, lanes)
+        scalar = self._held_as(scalar, lanes)
+        type = self.type(scalar, lanes)
         function = f"lift_any_{type}"
         if function not in self.functions:
             if lanes == 2:
                 body = f"return ({self.dialect.lane('a', 0)} | {self.dialect.lane('a', 1)}) != 0;"
             else:
-                halves = f"union {{ {type} whole; {self.type(BOOL, lanes // 2)} parts[2]; }}"
-                either = self.any("x.parts[0] | x.parts[1]", lanes // 2)
+                halves = f"union {{ {type} whole; {self.type(scalar, lanes // 2)} parts[2]; }}"
+                either = self.any("x.parts[0] | x.parts[1]", lanes // 2, scalar)
                 body = f"{halves} x = {{a}};\n  return {either};"
             self.functions[function] = f"static inline int {function}({type} a) {{\n  {body}\n}}"
         return f"{function}({mask})"
@@ -186,18 +215,18 @@ class Operations:
     ) -> str | None:
         """An operation that names each operand once."""
         dialect, operand, type = self.dialect, types[0], self.type(result, lanes)
-        a, b = args[0], args[-1]
+        a, b, held = args[0], args[-1], self._held_as(result, lanes)
         if name == "splat":
-            return self._splat(f"-{a}" if result == BOOL else a, result, lanes)
+            return self._splat(f"-{a}" if result == BOOL else a, held, lanes)
         if name == "vector":
-            sign = "-" if result == BOOL else f"({self.type(result)})" if result.bits < 32 else ""
+            sign = f"({self.type(held)})" * (held.bits < 32) + "-" * (result == BOOL)
             return dialect.vector(type, [sign + item for item in args])
         if name == "lane":
             return dialect.lane(a if a.isidentifier() else f"({a})", int(b))
         if name == "shuffle":
             return self._shuffle(args[0], args[1], tuple(map(int, args[2:])), result)
-        if name == ">>":
-            return f"({a} >> {b})"
+        if name in (">>", "<<", "/"):
+            return f"({a} {name} {b})"
         if name == "and":
             return f"({a} && {b})"
         if name == "select" and lanes == 1:
@@ -211,7 +240,7 @@ class Operations:
                 return f"({a} {name} {b})"
             # A true Bool in a vector is -1, so its order is the reverse.
             a, b = (b, a) if operand == BOOL else (a, b)
-            return self._mask(f"({a} {name} {b})", operand, BOOL, lanes)
+            return self._mask(self._compare(name, a, b, operand, lanes), operand, BOOL, lanes)
         if name == "!":
             return f"({'~' if lanes > 1 else '!'}{a})"
         if result == BOOL and name in ("Min", "Max"):
@@ -219,6 +248,28 @@ class Operations:
         if result.is_float:
             return self._on_floats(name, args, result, lanes)
         return self._on_integers(name, args, result, lanes)
+
+    def _compare(self, relation: str, a: str, b: str, scalar: Scalar, lanes: int) -> str:
+        """GCC compares vectors that are wider than a register lane by lane, so they are halved."""
+        scalar = self._held_as(scalar, lanes)
+        fits = scalar.bits * lanes <= self._register_bits or lanes == 2
+        if fits or not isinstance(self.dialect, C):
+            return f"({a} {relation} {b})"
+
+        def halves(scalar: Scalar) -> str:
+            whole, half = self.type(scalar, lanes), self.type(scalar, lanes // 2)
+            return f"union {{ {whole} whole; {half} parts[2]; }}"
+
+        def body() -> str:
+            half = self._compare(relation, "x.parts[{0}]", "y.parts[{0}]", scalar, lanes // 2)
+            return (
+                f"{halves(scalar)} x = {{a}}, y = {{b}};\n{halves(mask_of(scalar))} m;\n"
+                + "".join(f"m.parts[{k}] = {half.format(k)};\n" for k in range(2))
+                + "return m.whole;"
+            )
+
+        name = RELATIONS[relation].__name__
+        return f"{self._function(name, [scalar] * 2, mask_of(scalar), lanes, body)}({a}, {b})"
 
     def _shuffle(self, a: str, b: str, places: tuple[int, ...], scalar: Scalar) -> str:
         """Lanes of two vectors, where those of the second are counted on from the first's."""
@@ -240,7 +291,8 @@ class Operations:
         spelling = _spelling(name)
         if spelling.operator and not spelling.on_floats:
             return _with_operator(spelling.operator, args)
-        if spelling.library and (lanes == 1 or self.dialect.has_vector_maths):
+        has_vectors = self.dialect.has_vector_maths and lanes <= OPENCL_LANES
+        if spelling.library and (lanes == 1 or (has_vectors and name not in _ROUNDING_MODES)):
             return f"{self.dialect.function(spelling.library, type)}({', '.join(args)})"
         return None
 
@@ -268,36 +320,56 @@ class Operations:
 
     def _mask(self, mask: str, source: Scalar, target: Scalar, lanes: int) -> str:
         """A mask for vectors of one type, as a mask for another."""
-        own, wanted = self.type(mask_of(source), lanes), self.type(mask_of(target), lanes)
-        return mask if own == wanted else self.dialect.convert(wanted, f"({own}){mask}")
+        own, wanted = (mask_of(self._held_as(each, lanes)) for each in (source, target))
+        if own == wanted:
+            return mask
+        return self._convert(f"({self.type(own, lanes)}){mask}", own, wanted, lanes)
 
     def _cast(self, value: str, source: Scalar, target: Scalar, lanes: int) -> str | None:
         type = self.type(target, lanes)
         if target == BOOL:
-            zero = self._splat("0", source, lanes)
+            zero = self._splat("0", self._held_as(source, lanes), lanes)
             return self._direct("!=", [value, zero], [source, source], BOOL, lanes)
         if source.is_float and not target.is_float:
             return None
         if lanes == 1:
             return f"({type}){value}"
         if source == BOOL:
-            return self._convert(f"-{value}", mask_of(BOOL), target, lanes)
+            return self._convert(f"-{value}", self._held_as(BOOL, lanes), target, lanes)
         return self._convert(value, source, target, lanes)
 
     def _convert(self, value: str, source: Scalar, target: Scalar, lanes: int) -> str:
+        if target.is_float and not source.is_float and source.bits < 32:
+            return self._convert(self._convert(value, source, INT, lanes), INT, target, lanes)
+        is_widening = source.is_integer and target.is_integer and source.bits < target.bits
+        fills_register = 128 <= target.bits * lanes <= self._register_bits
+        if not (is_widening and fills_register and isinstance(self.dialect, C)):
+            return self._in_steps(value, source, target, lanes)
+
+        def body() -> str:
+            """GCC widens each half of a vector apart, unless the lanes are listed."""
+            items = [self.dialect.lane("a", k) for k in range(lanes)]
+            listed = f"return {self.dialect.vector(self.type(target, lanes), items)};"
+            in_steps = f"return {self._in_steps('a', source, target, lanes)};"
+            return conditional({"defined(__SSE4_1__) && __GNUC__ >= 12": listed}, in_steps)
+
+        return f"{self._function('widen', [source], target, lanes, body)}({value})"
+
+    def _in_steps(self, value: str, source: Scalar, target: Scalar, lanes: int) -> str:
         """Integers change width by halves and doubles: GCC takes a longer leap lane by lane."""
         middle = None
-        if not source.is_float and source.bits < (32 if target.is_float else target.bits // 2):
+        if source.is_integer and target.is_integer and source.bits < target.bits // 2:
             middle = f"{'U' * (source.kind == 'uint')}Int{source.bits * 2}"
         elif not target.is_float and target.bits < (32 if source.is_float else source.bits // 2):
             middle = f"Int{target.bits * 2}"
         if middle is None:
             return self.dialect.convert(self.type(target, lanes), value)
-        value = self._convert(value, source, SCALARS[middle], lanes)
-        return self._convert(value, SCALARS[middle], target, lanes)
+        value = self._in_steps(value, source, SCALARS[middle], lanes)
+        return self._in_steps(value, SCALARS[middle], target, lanes)
 
     def _body(self, name: str, types: Sequence[Scalar], result: Scalar, lanes: int) -> str:
         dialect, operand, is_c = self.dialect, types[0], isinstance(self.dialect, C)
+        result = self._held_as(result, lanes)
         type, mask_type = self.type(result, lanes), self.type(mask_of(result), lanes)
 
         def choose(test: str, yes: str, no: str) -> str:
@@ -312,7 +384,9 @@ class Operations:
             return choose(self._mask("a", BOOL, result, lanes), "b", "c")
         if name in ("Min", "Max"):
             test = f"a {'<' if name == 'Min' else '>'} b"
-            return choose(f"({test}) | (a != a)" if result.is_float else test, "a", "b")
+            if result.is_float:
+                return choose(f"({test}) | (a != a)", "a", "b")
+            return conditional(self._extreme(name, result, lanes), choose(test, "a", "b"))
         if name == "Abs" and result.is_float and lanes > 1:
             keep = integer_literal(mask_of(result).limits[1], mask_of(result))
             cleared = f"{dialect.reinterpret(mask_type, 'a')} & {keep}"
@@ -324,8 +398,8 @@ class Operations:
             return choose(f"a < {zero}", self.apply("negation", ["a"], types, result, lanes), "a")
         if name == "cast" and lanes > 1:
             return self._saturate(operand, result, lanes)
-        if name in ("Floor", "Ceil", "Round") and lanes > 1:
-            return self._to_whole(name, result, lanes)
+        if name in _ROUNDING_MODES and lanes > 1:
+            return conditional(_rounding(name, result, lanes), self._to_whole(name, result, lanes))
         if name == "PopCount" and result.bits == 64 and lanes in _LOOKUPS and is_c:
             return self._pop_count(result, lanes)
         if name in ("Div_in_floats", "remainder_in_floats"):
@@ -336,13 +410,30 @@ class Operations:
             return self._by_lane(name, types, result, lanes)
         return self._scalar_body(name, result)
 
+    def _extreme(self, name: str, scalar: Scalar, lanes: int) -> dict[str, str]:
+        """x86's minimum or maximum of integers, which GCC doesn't find in a choice by a mask."""
+        bits = scalar.bits * lanes
+        if not (isinstance(self.dialect, C) and bits in _EXTREMES and scalar.bits < 64):
+            return {}
+        feature, call = _EXTREMES[bits]
+        element, letter = {8: ("char", "b"), 16: ("short", "w"), 32: ("int", "d")}[scalar.bits]
+        instruction = f"p{name.lower()}{'u' if scalar.kind == 'uint' else 's'}{letter}"
+        return {
+            f"defined({feature}) && !defined(__clang__)": (
+                f"typedef {element} plain __attribute__((vector_size({bits // 8})));\n"
+                "plain x = (plain)a, y = (plain)b;\n"
+                f"return ({self.type(scalar, lanes)})__builtin_ia32_{instruction}{call};"
+            )
+        }
+
     def _saturate(self, source: Scalar, target: Scalar, lanes: int) -> str:
         """Floats as integers. Only those in range are converted, since C leaves the rest open."""
         splat = partial(self._splat, lanes=lanes)
 
         def choose(test: str, yes: str, no: str, scalar: Scalar) -> str:
-            mask = self._mask(f"({test})", source, BOOL, lanes)
-            return self.apply("select", [mask, yes, no], [BOOL, scalar, scalar], scalar, lanes)
+            mask, bits = self._mask(f"({test})", source, scalar, lanes), mask_of(scalar)
+            types = self.type(scalar, lanes), self.type(bits, lanes)
+            return self.dialect.select(*types, mask, yes, no)
 
         least, most = target.limits
         if least == 0 and target.bits <= 16:
@@ -541,6 +632,15 @@ class Operations:
             bits=result.bits,
             popcount=function("popcount", result),
         )
+
+
+def _rounding(name: str, scalar: Scalar, lanes: int) -> dict[str, str]:
+    """x86's own rounding to a whole number, by the preprocessor's test for it."""
+    if (bits := scalar.bits * lanes) not in _ROUNDINGS:
+        return {}
+    feature, call = _ROUNDINGS[bits]
+    call = call.format(kind="pd" if scalar.bits == 64 else "ps", mode=_ROUNDING_MODES[name])
+    return {f"defined({feature})": f"return __builtin_ia32_{call};"}
 
 
 def _with_operator(operator: str, operands: Sequence[str]) -> str:

@@ -15,13 +15,14 @@ from lift.codegen.operations import Operations
 from lift.codegen.team import team_functions, team_numbers
 
 
-def print_module(module: Module, dialect: Dialect, cores: int) -> str:
-    operations, shared = Operations(dialect), Names()
+def print_module(module: Module, dialect: Dialect, cores: int, vector_bytes: int = 16) -> str:
+    operations, shared = Operations(dialect, vector_bytes), Names()
     tables = [_table(table, operations, shared) for table in module.tables]
     printer = GpuKernelPrinter if isinstance(dialect, GpuDialect) else KernelPrinter
-    kernels = [
-        printer(module, k, operations, Names(shared)).text() for k in module.distinct_kernels
-    ]
+    kernels = []
+    for kernel in module.distinct_kernels:
+        operations.choose_masks(kernel.piece.statements)
+        kernels.append(printer(module, kernel, operations, Names(shared)).text())
     host = _Team(module) if module.team else _Launcher(module, cores)
     launcher = "\n".join(host.lines()) if dialect.has_launcher else ""
     header = "\n".join([*dialect.header(operations.types), *tables])

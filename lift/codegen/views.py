@@ -120,7 +120,7 @@ class Access(Lanes):
 
         straight, stride, conditions = self._straightened(offset)
         if not (stride == 1 or (stride and is_shuffled(stride, self.width))):
-            return gathered()
+            return self._at_border(buffer, offset) or gathered()
         if not conditions:
             return whole()
         result = Variable(buffer.name, buffer.scalar, self.width)
@@ -138,6 +138,27 @@ class Access(Lanes):
                 self.emit(ir.Assign(result, gathered()))
         self.emit(ir.If(test, tuple(together), tuple(apart)))
         return result
+
+    def _at_border(self, buffer: Buffer, offset: Size) -> Expr | None:
+        """Lanes that a clamp or a reflection folds back still lie within one whole vector."""
+        width, first = self.width, self._in_lane(offset, 0)
+        places = []
+        for k in range(width):
+            if (place := (self._in_lane(offset, k) - first).constant) is None:
+                return None
+            places.append(place)
+        least, most = min(places), max(places)
+        for start in (least, most + 1 - width) if 1 < most - least < width else ():
+            ends = (
+                compare(first + start, ">=", 0),
+                compare(first + start + width, "<=", buffer.length),
+            )
+            if all(map(decide, ends)):
+                run = self.bind(
+                    ir.Load(buffer, self.hoist(first + start), buffer.scalar, width), "run"
+                )
+                return self._picked([(run, place - start) for place in places])
+        return None
 
     def _shuffled(self, load: Callable[[Size], Expr], offset: Size, stride: int) -> Expr:
         """Lanes a few elements apart, picked from the whole vectors that cover them."""

@@ -92,7 +92,7 @@ def contents(
 
 def _source(kernels: Kernels, target: KernelTarget) -> str:
     if target.name == "c":
-        return print_module(kernels.module, _KernelsAlone(), 1)
+        return print_module(kernels.module, _KernelsAlone(), 1, target.machine.vector_bytes)
     if target.name == "opencl-gpu":
         # The kind of device is known only when the library runs, and opencl.c then says which.
         for_cpus = f"// The same, with work-arounds for PoCL.\n\n{source_for_cpus(kernels)}"

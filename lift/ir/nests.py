@@ -16,7 +16,7 @@ from lift.ir.types import Array, has_array
 HOST_LOOPS = (p.ITERATE, p.WHILE, *p.FOLDS)
 """The loops that may hold parallel ones: the host then runs them, and launches kernels."""
 
-VECTOR_WIDTHS = (2, 4, 8, 16)
+VECTOR_WIDTHS = (2, 4, 8, 16, 32, 64)
 MAX_UNROLLED = 4096
 
 

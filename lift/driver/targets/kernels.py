@@ -147,7 +147,9 @@ class KernelTarget(Target[KernelCode]):
         def kernels(function: Function, prefix: str) -> Kernels:
             module = build_module(function, self.machine, prefix, self.dialect.can_stop)
             doing("printing the kernels")
-            source = print_module(module, self.dialect, self.machine.cores)
+            source = print_module(
+                module, self.dialect, self.machine.cores, self.machine.vector_bytes
+            )
             inputs = [leaf for param in function.params for leaf in open_leaves(param.type)]
             outputs = open_leaves(function.body.type)
             return Kernels(module, source, inputs, outputs)

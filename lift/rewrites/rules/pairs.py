@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from lift.analysis.accesses import reads
+from lift.analysis.intervals import Intervals, holds
 from lift.analysis.sums import Sum, summed
 from lift.ir import patterns as p
 from lift.ir.errors import RewriteError
-from lift.ir.nests import Loop, Nest, loop_of, wrap
-from lift.ir.primitives import IF, Primitive, element, index_variable, indexed, is_call
-from lift.ir.scalars import ADD, BIT_AND, BIT_OR, CASTS, COMPARISONS, MUL, PAIR_DOT, SUB
+from lift.ir.nests import Loop, wrap
+from lift.ir.primitives import IF, element, index_variable, indexed, is_call
+from lift.ir.scalars import BIT_AND, BIT_OR, COMPARISONS, MUL, PAIR_DOT
 from lift.ir.sizes import Size, size
 from lift.ir.terms import (
     Binding,
     Call,
     Idx,
-    Let,
     Term,
     Var,
     idx,
@@ -35,41 +33,6 @@ from lift.rewrites.candidates import Parameters, SearchSite, values_of
 from lift.rewrites.rule import Context, examples, rule
 from lift.rewrites.rules.loops import is_generate
 
-_NARROW = [SCALARS[name] for name in ("Int8", "UInt8", "Int16")]
-_ANY = INT.limits
-_ARITHMETIC: dict[Primitive, Callable[[int, int], int]] = {
-    ADD: operator.add,
-    SUB: operator.sub,
-    MUL: operator.mul,
-}
-
-
-def _value_range(factor: Term, stages: Mapping[Var, Term]) -> tuple[int, int]:
-    """The least and the greatest that an `Int` can be, by interval arithmetic."""
-    unseen, known = dict(stages), dict[Term, tuple[int, int]]()
-
-    def of(term: Term) -> tuple[int, int]:
-        if isinstance(term, Idx) and (value := term.size.constant) is not None:
-            return value, value
-        if is_call(term, CASTS[INT]) and isinstance(indexed(term.args[0])[0], Var):
-            return next((type.limits for type in _NARROW if type == term.args[0].type), _ANY)
-        if is_call(term, *_ARITHMETIC):
-            corners = itertools.product(*map(of, term.args))
-            ends = list(itertools.starmap(_ARITHMETIC[term.op], corners))
-            return (min(ends), max(ends)) if _ANY[0] <= min(ends) <= max(ends) <= _ANY[1] else _ANY
-        if isinstance(term, Let):
-            unseen.update(term.bindings)
-            return of(term.body)
-        if is_call(term, IF):
-            lows, highs = zip(*map(of, term.args[1:]), strict=True)
-            return min(lows), max(highs)
-        # Each name is followed once, since a chain of stencils has exponentially many paths.
-        if isinstance(array := indexed(term)[0], Var) and array in unseen:
-            known[array] = of(Nest.of(unseen.pop(array)).body)
-        return of(loop_of(term)[1]) if is_call(term, p.GENERATE) else known.get(array, _ANY)
-
-    return of(factor)
-
 
 def narrow_product(fold: Term, stages: Mapping[Var, Term]) -> tuple[tuple[Var, ...], list[Term]]:
     """The steps of a sum, and the two factors whose product it adds up, if both fit in 16 bits.
@@ -78,8 +41,8 @@ def narrow_product(fold: Term, stages: Mapping[Var, Term]) -> tuple[tuple[Var, .
     summand = total.only if total else None
     if not (summand and summand.is_dense and is_call(product := summand.term, MUL)):
         return (), []
-    ranges = (_value_range(factor, stages) for factor in product.args)
-    fits = all(low >= -(2**15) and high < 2**15 for low, high in ranges)
+    intervals = Intervals(stages)
+    fits = all(holds(SCALARS["Int16"], intervals.of(factor)) for factor in product.args)
     return (summand.steps, list(product.args)) if fits else ((), [])
 
 

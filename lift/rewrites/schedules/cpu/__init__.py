@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lift.rewrites.schedules.convolutions import choose_algorithms
 from lift.rewrites.schedules.cpu.contractions import expose_contractions
-from lift.rewrites.schedules.cpu.instructions import inline_maths, pair_products
+from lift.rewrites.schedules.cpu.instructions import inline_maths, narrow_integers, pair_products
 from lift.rewrites.schedules.cpu.layouts import choose_innermost
 from lift.rewrites.schedules.cpu.partial_evaluation import specialise_steps, tabulate
 from lift.rewrites.schedules.cpu.pipelines import plan_pipelines
@@ -30,6 +30,7 @@ cpu_schedule = (
     >> precompute
     >> choose_algorithms
     >> attempt(pair_products)
+    >> attempt(narrow_integers)
     >> attempt(chunk_reductions)
     # Choose how the arrays lie, and which of them stay in the cache.
     >> choose_layouts

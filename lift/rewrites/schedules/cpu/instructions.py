@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from lift.analysis.accesses import has_loop, reads
+from lift.analysis.accesses import has_loop, reads, widest_bytes
+from lift.analysis.contractions import is_product
 from lift.ir.nests import Nest
 from lift.ir.patterns import GENERATE
 from lift.ir.primitives import is_call
 from lift.ir.terms import Term, Var, unlet, walk
-from lift.ir.types import INT, byte_size, shape_of
+from lift.ir.types import INT, byte_size, leaves, shape_of
+from lift.rewrites.bindings import is_view
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation, Site
+from lift.rewrites.rules.narrowing import NARROW, narrowed
 from lift.rewrites.rules.pairs import narrow_product, pairable
 from lift.rewrites.rules.polynomials import calls_in_vectors
 from lift.rewrites.schedules.cursor import readers_of
@@ -60,6 +63,32 @@ def _folds_to_pair(stage: Term, stages: dict[Var, Term]) -> list[str]:
             if all(read.trips >= _LEAST_READS * byte_size(read.array.type) for read in own):
                 chosen[factors[0]] = max(loops, key=lambda loop: loop.extent).name
     return list(chosen.values())
+
+
+@Strategy
+def narrow_integers(derivation: Derivation) -> Derivation:
+    """Compute in 8 or 16 bits where that gives a stage more lanes, or its array fewer bytes."""
+    program = derivation.function.body
+    stages = unlet(program)[0]
+    names = [*derivation.function.params, *(var for var, _ in stages)]
+    if not any(scalar in NARROW for var in names for _, scalar in leaves(var.type)):
+        return derivation
+    # A product has its pairs, and would have to widen a narrow operand at every step.
+    products = [(var, value) for var, value in stages if is_product(Nest.of(value))]
+    kept = {name for var, value in products for name in (var, *value.free)}
+    tried = [var.name for var, value in stages if var not in kept and has_loop(value)]
+    arrays = [
+        var.name
+        for (var, old), (own, new) in zip(stages, unlet(narrowed(program, tried))[0], strict=True)
+        if var.name in tried and (own.type != var.type or widest_bytes(new) < widest_bytes(old))
+    ]
+    if not (arrays and derivation.decide("narrow integers", True, either)):
+        return derivation
+    reason = "their values fit, and a vector holds more of them"
+    derivation = derivation.apply("narrow", Site(), {"arrays": arrays}, reason)
+    if any(is_view(derivation.stage(name)) for name in arrays):
+        return derivation.apply("index-form", Site(), {}, "a stage that only widened is now a copy")
+    return derivation
 
 
 @Strategy
