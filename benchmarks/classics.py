@@ -30,43 +30,43 @@ def _whole_numbers(*shape: int, seed: int = 0) -> Array:
     return np.random.default_rng(seed).integers(-50, 51, shape).astype(f32)
 
 
-def _asum(n: int) -> Case:
+def asum(n: int) -> Case:
     return _case("asum", uniform(n, low=-1))
 
 
-def _dot(n: int) -> Case:
+def dot(n: int) -> Case:
     return _case("dot", *operands([n], [n], terms=n))
 
 
-def _scal(n: int) -> Case:
+def scal(n: int) -> Case:
     return _case("scal", f32(1.5), uniform(n))
 
 
-def _gemv(m: int, n: int) -> Case:
+def gemv(m: int, n: int) -> Case:
     return _case("gemv", f32(1.5), *operands([m, n], [n], terms=n), f32(-0.5), uniform(m))
 
 
-def _gesummv(m: int, n: int) -> Case:
+def gesummv(m: int, n: int) -> Case:
     A, x = operands([m, n], [n], terms=n)
     return _case("gesummv", f32(1.5), A, f32(-0.5), uniform(m, n, low=-1), x)
 
 
-def _blackscholes(n: int) -> Case:
+def blackscholes(n: int) -> Case:
     spots, strikes = uniform(n, low=5, high=30), uniform(n, low=1, high=100, seed=1)
     years = uniform(n, low=0.25, high=10, seed=2)
     return _case("blackscholes", spots, strikes, years, f32(0.02), f32(0.3))
 
 
-def _background(height: int, width: int) -> Case:
+def background(height: int, width: int) -> Case:
     return _case("background", uniform(height, width, 3), uniform(height, width, 3, seed=1))
 
 
-def _clustering(name: str, points: int, dimensions: int, centres: int) -> Case:
+def clustering(name: str, points: int, dimensions: int, centres: int) -> Case:
     inputs = _whole_numbers(points, dimensions), _whole_numbers(centres, dimensions, seed=1)
     return _case(name, *inputs)
 
 
-def _mandelbrot(height: int, width: int, limit: int) -> Case:
+def mandelbrot(height: int, width: int, limit: int) -> Case:
     xs, ys = np.linspace(-2, 1, width, dtype=f32), np.linspace(-1.2, 1.2, height, dtype=f32)
     return replace(_case("mandelbrot", xs, ys, np.int32(limit)), metric=_share_unequal)
 
@@ -76,33 +76,33 @@ def _share_unequal(result: NDArray[Any], truth: NDArray[Any]) -> float:
     return float(np.mean(result != truth))
 
 
-def _nbody(n: int) -> Case:
+def nbody(n: int) -> Case:
     positions, velocities = uniform(n, 3, low=-1), uniform(n, 3, low=-1, seed=1)
     return _case("nbody", positions, velocities, uniform(n, seed=2), f32(0.1), f32(0.01))
 
 
-def _mriq(voxels: int, samples: int) -> Case:
+def mriq(voxels: int, samples: int) -> Case:
     places, frequencies = uniform(voxels, 3, low=-0.5, high=0.5), uniform(samples, 3, seed=1)
     return _case("mriq", places, 32 * frequencies - 16, *uniform(2, samples, high=0.1, seed=2))
 
 
-def _jacobi3d(depth: int, height: int, width: int, steps: int) -> Case:
+def jacobi3d(depth: int, height: int, width: int, steps: int) -> Case:
     return _case("jacobi3d", uniform(depth, height, width), np.int32(steps))
 
 
-def _hotspot(*shape: int) -> Case:
+def hotspot(*shape: int) -> Case:
     return _case("hotspot", uniform(*shape), uniform(*shape, seed=1), *f32([0.1, 0.2, 0.05, 3, 1]))
 
 
-def _prefixsum(n: int) -> Case:
+def prefixsum(n: int) -> Case:
     return _case("prefixsum", _whole_numbers(n))
 
 
-def _histogram(*shape: int) -> Case:
+def histogram(*shape: int) -> Case:
     return _case("histogram", np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8))
 
 
-def _spmv(n: int, per_row: int) -> Case:
+def spmv(n: int, per_row: int) -> Case:
     generator = np.random.default_rng(0)
     lengths = generator.integers(0, 2 * per_row + 1, n)
     starts = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
@@ -112,23 +112,23 @@ def _spmv(n: int, per_row: int) -> Case:
 
 
 _ROWS: dict[str, tuple[Callable[..., Case], tuple[int, ...]]] = {
-    "asum.lift {:,}": (_asum, (_LENGTH,)),
-    "dot.lift {:,}": (_dot, (_LENGTH,)),
-    "scal.lift {:,}": (_scal, (_LENGTH // 4,)),
-    "gemv.lift {}x{}": (_gemv, (_SIDE, _SIDE)),
-    "gesummv.lift {}x{}": (_gesummv, (_SIDE, _SIDE)),
-    "blackscholes.lift {:,}": (_blackscholes, (500_000,)),
-    "background.lift {}x{}": (_background, (1080, 1920)),
-    "nearest.lift {:,}x{}, {} centres": (partial(_clustering, "nearest"), _CLUSTERING),
-    "kmeans.lift {:,}x{}, {} centres": (partial(_clustering, "kmeans"), _CLUSTERING),
-    "mandelbrot.lift {}x{}, up to {} steps": (_mandelbrot, (512, 640, 64)),
-    "nbody.lift {:,}": (_nbody, (4096,)),
-    "mriq.lift {:,} voxels, {} samples": (_mriq, (4096, 512)),
-    "jacobi3d.lift {}x{}x{}, {} steps": (_jacobi3d, (128, 128, 256, 4)),
-    "hotspot.lift {}x{}": (_hotspot, PHOTOGRAPH),
-    "prefixsum.lift {:,}": (_prefixsum, (_LENGTH // 4,)),
-    "histogram.lift {}x{}": (_histogram, (_SIDE, _SIDE)),
-    "spmv.lift {:,} rows of about {}": (_spmv, (100_000, 32)),
+    "asum.lift {:,}": (asum, (_LENGTH,)),
+    "dot.lift {:,}": (dot, (_LENGTH,)),
+    "scal.lift {:,}": (scal, (_LENGTH // 4,)),
+    "gemv.lift {}x{}": (gemv, (_SIDE, _SIDE)),
+    "gesummv.lift {}x{}": (gesummv, (_SIDE, _SIDE)),
+    "blackscholes.lift {:,}": (blackscholes, (500_000,)),
+    "background.lift {}x{}": (background, (1080, 1920)),
+    "nearest.lift {:,}x{}, {} centres": (partial(clustering, "nearest"), _CLUSTERING),
+    "kmeans.lift {:,}x{}, {} centres": (partial(clustering, "kmeans"), _CLUSTERING),
+    "mandelbrot.lift {}x{}, up to {} steps": (mandelbrot, (512, 640, 64)),
+    "nbody.lift {:,}": (nbody, (4096,)),
+    "mriq.lift {:,} voxels, {} samples": (mriq, (4096, 512)),
+    "jacobi3d.lift {}x{}x{}, {} steps": (jacobi3d, (128, 128, 256, 4)),
+    "hotspot.lift {}x{}": (hotspot, PHOTOGRAPH),
+    "prefixsum.lift {:,}": (prefixsum, (_LENGTH // 4,)),
+    "histogram.lift {}x{}": (histogram, (_SIDE, _SIDE)),
+    "spmv.lift {:,} rows of about {}": (spmv, (100_000, 32)),
 }
 
 CASES: Cases = {name.format(*sizes): partial(make, *sizes) for name, (make, sizes) in _ROWS.items()}

@@ -10,11 +10,13 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 
-import lift
-from benchmarks.case import EXAMPLES, Options, check, operands, uniform
+import numpy as np
+
+from benchmarks import classics, products
+from benchmarks.case import Case, Cases, Options, check
 from benchmarks.report import at_most, duration, header, ratio, row, verdict
-from benchmarks.timing import seconds
-from examples import reference
+from benchmarks.timing import interleaved
+from benchmarks.tuned_examples import example, recurrent
 from explore.spaces import space
 from explore.spaces.search import Limits, breadth_first
 from explore.spaces.starts import chosen_rules, start_of
@@ -30,13 +32,40 @@ _MOST_SLOWDOWN = 1.5
 _SAMPLED_FROM, _NEARBY, _ON_THE_WAY = 600, 16, 8
 _DEAREST = 20
 """Times the written program's cost. One that computes a sum again for each element takes hours."""
+_LEAST_CORRELATION = 0.8
+_IMAGE = (512, 1024)
 
-_INPUTS = {
-    "gemm": lambda: operands((256, 256), (256, 256), 256),
-    "dot": lambda: operands((1 << 20,), (1 << 20,), 1 << 20),
-    "blur": lambda: (uniform(512, 1024),),
-    "softmax": lambda: (uniform(512, 1024),),
-    "harris": lambda: (uniform(260, 516),),
+# As it is written, each takes some milliseconds.
+CASES: Cases = {
+    "asum": partial(classics.asum, 1 << 21),
+    "background": partial(classics.background, 480, 640),
+    "blackscholes": partial(classics.blackscholes, 100_000),
+    "blur": partial(example, "blur", _IMAGE),
+    "conv": partial(example, "conv", (16, 28, 28), (32, 16, 3, 3), (32,)),
+    "dense": partial(example, "dense", (1024, 2048), (1024,), (2048,)),
+    "dot": partial(classics.dot, 1 << 20),
+    "gemm": partial(products.gemm, 256, 256, 256),
+    "gemv": partial(classics.gemv, 1024, 2048),
+    "gesummv": partial(classics.gesummv, 1024, 1024),
+    "gru": partial(example, "gru", *recurrent(3, side=512)),
+    "harris": partial(example, "harris", (260, 516)),
+    "histogram": partial(classics.histogram, 1024, 2048),
+    "hotspot": partial(classics.hotspot, *_IMAGE),
+    "jacobi2d": partial(example, "jacobi2d", _IMAGE, np.int32(4)),
+    "jacobi3d": partial(classics.jacobi3d, 32, 64, 128, 4),
+    "kmeans": partial(classics.clustering, "kmeans", 10_000, 16, 32),
+    "lstm": partial(example, "lstm", *recurrent(4, states=2, side=512)),
+    "mandelbrot": partial(classics.mandelbrot, 256, 320, 64),
+    "mlp": partial(example, "mlp", *[(1024, 1024), (1024,)] * 2, (1024,)),
+    "mriq": partial(classics.mriq, 1024, 256),
+    "nbody": partial(classics.nbody, 1024),
+    "nearest": partial(classics.clustering, "nearest", 10_000, 16, 32),
+    "prefixsum": partial(classics.prefixsum, 1 << 21),
+    "rnn": partial(example, "rnn", *recurrent()),
+    "scal": partial(classics.scal, 1 << 21),
+    "softmax": partial(example, "softmax", _IMAGE),
+    "spmv": partial(classics.spmv, 30_000, 32),
+    "unsharp": partial(example, "unsharp", _IMAGE, np.float32(1.5)),
 }
 
 
@@ -44,10 +73,11 @@ def table(options: Options) -> Iterator[str]:
     if options.select({"explore gemm.lift": None}):
         yield from _scale()
         yield ""
-    if rows := options.select({f"rank {name}.lift": name for name in _INPUTS}):
-        yield header("work", "programs", "slowest / fastest", "Spearman", "first choice / fastest")
-    for title, name in rows.items():
-        yield row(title, *_ranking(name, options))
+    if rows := options.select({f"rank {name}.lift": make for name, make in CASES.items()}):
+        figures = "slowest / fastest", "first choice / fastest", "Spearman"
+        yield header("work", "programs", *figures, "target")
+    for title, make in rows.items():
+        yield row(title, *_ranking(make(), options))
 
 
 def _scale() -> Iterator[str]:
@@ -64,8 +94,8 @@ def _scale() -> Iterator[str]:
 
 def _explore() -> dict[int, tuple[float, float]]:
     """The seconds and bytes when each count is reached. The last includes the networkx graph."""
-    program, figures = lift.load(EXAMPLES / "gemm.lift"), {}
-    specialised = generic_of(program).for_call(*_INPUTS["gemm"]())
+    case, figures = CASES["gemm"](), {}
+    specialised = generic_of(case.program).for_call(*case.inputs)
     start, began = start_of(specialised.generic, specialised, driver.Options()), time.process_time()
 
     def so_far() -> tuple[float, float]:
@@ -81,30 +111,32 @@ def _explore() -> dict[int, tuple[float, float]]:
     return figures | {len(graph): so_far()}
 
 
-def _ranking(name: str, options: Options) -> list[str]:
-    """Programs near the written one, and programs on the way to the default schedule, in C."""
-    from scipy.stats import spearmanr
-
-    program, inputs, target = (
-        lift.load(EXAMPLES / f"{name}.lift"),
-        _INPUTS[name](),
-        find_target("c"),
-    )
-    truth, generator = reference.truth(name, *inputs), random.Random(options.seed)
+def _sample(case: Case, seed: int) -> dict[str, float]:
+    """The estimated cycles of some plans: near the written program, and on the way to the default."""
+    program, inputs, target = case.program, case.inputs, find_target("c")
     near = space(program, *inputs, target=target, limit=_SAMPLED_FROM)
     bearable = [node for node in near.programs if node.cost < _DEAREST * near.programs[0].cost]
-    chosen = [*generator.sample(bearable, _NEARBY), near.ranked[0]]
+    chosen = [*random.Random(seed).sample(bearable, min(_NEARBY, len(bearable))), near.ranked[0]]
     plans = {node.plan: node.cost for node in chosen}
     scheduled = space(program, *inputs, target=target, strategy="default", depth=0, rules=[])
     steps = scheduled.programs[0].derivation.steps
     for count in {-(-len(steps) * k // _ON_THE_WAY) for k in range(1, _ON_THE_WAY + 1)}:
         plans[write_plan(steps[:count])] = estimate(steps[count - 1].after, target.machine).cycles
-    times = []
+    return plans
+
+
+def _ranking(case: Case, options: Options) -> list[str]:
+    from scipy.stats import spearmanr
+
+    plans, calls = _sample(case, options.seed), {}
     for plan in plans:
-        call = partial(program.compile(*inputs, target=target, strategy=replay(plan)), *inputs)
-        check(f"a program in the space of {name}", call(), truth)
-        times.append(min(seconds(call) for _ in range(options.rounds)))
-    costs = list(plans.values())
-    first = times[costs.index(min(costs))] / min(times)
-    rho = spearmanr(costs, times).statistic
-    return [str(len(times)), ratio(max(times) / min(times)), f"{rho:.2f}", ratio(first)]
+        compiled = case.program.compile(*case.inputs, target="c", strategy=replay(plan))
+        calls[plan] = partial(compiled, *case.inputs)
+        check(f"the plan\n{plan}\n", calls[plan](), case.truth, case.metric)
+    # They all share OpenMP's threads, so none has to wait for those of another to sleep.
+    times = interleaved(calls, options.rounds, pause=0)
+    fastest, first = min(times.values()), min(plans, key=plans.__getitem__)
+    rho = spearmanr([plans[plan] for plan in times], list(times.values())).statistic
+    spreads = (ratio(each / fastest) for each in (max(times.values()), times[first]))
+    is_met = rho >= _LEAST_CORRELATION
+    return [str(len(times)), *spreads, f"{rho:.2f}", verdict(f"≥ {_LEAST_CORRELATION}", is_met)]

@@ -19,12 +19,12 @@ def seconds(call: Call) -> float:
     return time.perf_counter() - start
 
 
-def interleaved(sides: Mapping[str, Call], rounds: int) -> dict[str, float]:
+def interleaved(sides: Mapping[str, Call], rounds: int, pause: float = _PAUSE) -> dict[str, float]:
     """Each side's median seconds a call. The sides take turns, so that drift touches all alike."""
     times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, call in sides.items():
-            time.sleep(_PAUSE)
+            time.sleep(pause)
             times[name].append(_burst(call))
     return {name: median(each) for name, each in times.items()}
 

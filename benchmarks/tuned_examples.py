@@ -16,7 +16,7 @@ from benchmarks.tuned import against_default, tuned
 _N = 1024
 
 
-def _case(name: str, *inputs: object) -> Case:
+def example(name: str, *inputs: object) -> Case:
     """Each that is a shape becomes small random numbers."""
     arrays = [
         uniform(*each, low=-0.05, high=0.05, seed=k) if isinstance(each, tuple) else each
@@ -25,8 +25,8 @@ def _case(name: str, *inputs: object) -> Case:
     return Case.of_example(name, print, *arrays)
 
 
-def _recurrent(*gates: int, states: int = 1) -> list[tuple[int, ...]]:
-    return [(*gates, _N, _N), (*gates, _N, _N), (*gates, _N), *[(_N,)] * (1 + states)]
+def recurrent(*gates: int, states: int = 1, side: int = _N) -> list[tuple[int, ...]]:
+    return [*[(*gates, side, side)] * 2, (*gates, side), *[(side,)] * (1 + states)]
 
 
 _INPUTS = {
@@ -37,16 +37,16 @@ _INPUTS = {
     "softmax": ((4 * _N, _N),),
     "dense": ((_N, 4 * _N), (_N,), (4 * _N,)),
     "mlp": ((_N, _N), (_N,), (_N, _N), (_N,), (_N,)),
-    "rnn": _recurrent(),
-    "gru": _recurrent(3),
-    "lstm": _recurrent(4, states=2),
+    "rnn": recurrent(),
+    "gru": recurrent(3),
+    "lstm": recurrent(4, states=2),
 }
 
 CASES: Cases = {
     **classics.CASES,
     "gemm.lift 512x512x512": partial(products.gemm, 512, 512, 512),
     **{
-        f"{name}.lift {'x'.join(map(str, inputs[0]))}": partial(_case, name, *inputs)
+        f"{name}.lift {'x'.join(map(str, inputs[0]))}": partial(example, name, *inputs)
         for name, inputs in _INPUTS.items()
     },
 }
