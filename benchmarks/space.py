@@ -112,7 +112,7 @@ def _explore() -> dict[int, tuple[float, float]]:
 
 
 def _sample(case: Case, seed: int) -> dict[str, float]:
-    """The estimated cycles of some plans: near the written program, and on the way to the default."""
+    """Some plans and their cycles: near the written program, and on the way to the default."""
     program, inputs, target = case.program, case.inputs, find_target("c")
     near = space(program, *inputs, target=target, limit=_SAMPLED_FROM)
     bearable = [node for node in near.programs if node.cost < _DEAREST * near.programs[0].cost]
@@ -121,7 +121,8 @@ def _sample(case: Case, seed: int) -> dict[str, float]:
     scheduled = space(program, *inputs, target=target, strategy="default", depth=0, rules=[])
     steps = scheduled.programs[0].derivation.steps
     for count in {-(-len(steps) * k // _ON_THE_WAY) for k in range(1, _ON_THE_WAY + 1)}:
-        plans[write_plan(steps[:count])] = estimate(steps[count - 1].after, target.machine).cycles
+        cost = estimate(steps[count - 1].after, target.machine, is_final=True)
+        plans[write_plan(steps[:count])] = cost.cycles
     return plans
 
 

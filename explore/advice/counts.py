@@ -15,8 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from explore.advice.domains import Domain, Integers
-from lift.analysis.estimate import OVERLAPPED_STEPS
-from lift.analysis.ledger import PREFETCHED_BYTES
+from lift.analysis.traffic import PREFETCHED_BYTES
 from lift.codegen import loops as ir
 from lift.codegen.module import Kernel, Module
 from lift.ir.machine import Machine
@@ -31,6 +30,8 @@ _MOVES = {"cast", "splat", "vector", "lane", "Bits", "FromBits", "encode", "deco
 _CONTROL = {"and", "any"}
 _COSTS = {op.name: op.cost for op in (*BUILT_INS.values(), *INFIX.values())}
 """In multiply-adds. An operation that only the loop IR has, such as `fma`, costs one."""
+_OVERLAPPED_STEPS = 16
+"""A processor runs ahead into the next fold, if this one is no longer than this."""
 _INTEGER_DELAY = 0.25
 """An operation on integers takes one cycle, where a sum of floats takes about four."""
 
@@ -186,7 +187,7 @@ class _Tally:
                 inner = domain.loop(index, stop)
                 self.block(body, inner, tasks * int(index.extent or 0) if parallel else tasks)
                 if not parallel and (delay := _carried_delay(body, index)):
-                    hidden = 0 if inner.has_open_loop else OVERLAPPED_STEPS * domain.count()
+                    hidden = 0 if inner.has_open_loop else _OVERLAPPED_STEPS * domain.count()
                     self.totals["chain"] += delay * max(0, inner.count() - hidden) / tasks
             case ir.Grid(_, _, body):
                 warp = self._gpu.warp if self._gpu else 1

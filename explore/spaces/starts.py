@@ -29,7 +29,7 @@ class Start:
         """The cost of a program on the target or, without one, on this processor."""
         if self.target:
             return self.target.estimate(derivation)
-        return estimate(derivation.function, host_machine(), derivation.constants)
+        return estimate(derivation.function, host_machine(), derivation.constants, is_final=True)
 
 
 def start_of(

@@ -112,7 +112,11 @@ class Deriver:
         decider = self.decider(overrides)
         derivation = self.strategy(self._rewritten(replace(self.start, decider=decider)))
         function, machine = derivation.function, derivation.machine
-        cycles = estimate(function, machine, derivation.constants).cycles if machine else 0
+        cycles = (
+            estimate(function, machine, derivation.constants, is_final=True).cycles
+            if machine
+            else 0
+        )
         return Candidate(write_plan(derivation.steps), decider.decisions, decider.leading, cycles)
 
     def _rewritten(self, derivation: Derivation) -> Derivation:

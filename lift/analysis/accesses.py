@@ -1,4 +1,4 @@
-"""What a term reads: which elements, how often, with what strides, and in how many cache lines.
+"""What a term reads: which elements, how often, and with what strides.
 
 A loop counts with the most trips that it can make, and both branches of an `if` count as taken.
 """
@@ -363,35 +363,3 @@ def widest_bytes(term: Term) -> int:
 def _is_shared(term: Term) -> bool:
     """Whether a term is a name, or an item of a table that only a short loop goes through."""
     return is_read(term) and all(s.extent is None or s.interval[1] < SHORT_FOLD for s in term.free)
-
-
-def footprint(loops: Iterable[tuple[float, float]], width: int) -> float:
-    """The bytes of the cache lines that an access to scalars of `width` bytes touches.
-
-    Each of the loops around it is given by its stride, in bytes, and its trips.
-    """
-    run: float = width
-    runs: float = 1
-    for stride, trips in sorted(loops):
-        if stride <= max(run, LINE_BYTES):
-            run += stride * max(trips - 1, 0)
-        else:
-            runs *= trips
-    return runs * max(run, LINE_BYTES)
-
-
-def missed_bytes(
-    loops: Sequence[tuple[float, float]], width: int, array_bytes: float, cache_bytes: float
-) -> float:
-    """What an access brings into a cache. The loops, outermost first, are as for `footprint`.
-
-    The innermost loops reuse their lines while those fit. Each loop beyond fetches them anew.
-    """
-    if array_bytes <= cache_bytes:
-        return 0
-    touched: float = 0
-    for depth in reversed(range(len(loops))):
-        touched = min(footprint(loops[depth:], width), array_bytes)
-        if touched > cache_bytes:
-            return touched * math.prod(trips for _, trips in loops[:depth])
-    return touched

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 
 from lift.analysis.accesses import frequency, reads
 from lift.ir import patterns as p
 from lift.ir.machine import Machine
 from lift.ir.primitives import is_call, literal_value
-from lift.ir.scalars import ADD, MUL
-from lift.ir.sizes import Size, Symbol
+from lift.ir.scalars import ADD, DIV, MUL
+from lift.ir.sizes import Operation, Symbol
 from lift.ir.terms import Call, Lam, Term, unlet
 
 _EXPOSED = 1 / 8
@@ -58,6 +57,11 @@ class Work:
     l3_bytes: float = 0
     memory_bytes: float = 0
     """The bytes that come from, or go to, each level beyond the first cache."""
+
+    @property
+    def instructions(self) -> float:
+        loads = self.loads + self.vector_loads + self.gathers
+        return self.operations + loads + self.stores + self.scatters + self.indexing
 
     def load_vectors(self, count: float, lanes: int, run: float = math.inf) -> None:
         """Count the loads of some vectors, of which `run` lanes at a time are neighbours.
@@ -127,11 +131,13 @@ def round_trip(array_bytes: float, machine: Machine) -> Work:
     return Work(memory_bytes=2 * array_bytes)
 
 
-@lru_cache(maxsize=1024)
-def index_instructions(offset: Size, index: Symbol) -> int:
-    """What each step of a loop spends on an offset, beyond additions: a clamp or a division."""
-    operations = (op for op in offset.operations() if index in op.symbols)
-    return sum(_DIVIDING if op.operator in "/%" else 1 for op in operations)
+def index_cost(operation: Operation) -> float:
+    """Of a clamp or a division. A core does two simple steps on integers for each multiply-add."""
+    if operation.operator not in "/%":
+        return 1
+    if (divisor := operation.right.constant) is None:
+        return DIV.cost
+    return (1 if divisor.bit_count() == 1 else _DIVIDING) / 2
 
 
 def longest_sum(machine: Machine) -> int:

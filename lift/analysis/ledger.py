@@ -1,44 +1,61 @@
-"""The `Work` of each operation, load and store, given the loops that are open around it."""
+"""The `Work` of each operation, load and store, given the loops that are open around it.
+
+It allows for what any C compiler does: it computes a value once, outside the loops along which
+that value doesn't change, and keeps a small array in registers.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from lift.analysis.accesses import LINE_BYTES, Access, missed_bytes
-from lift.analysis.cost import Work, index_instructions, overlapped
+from lift.analysis.accesses import Access
+from lift.analysis.cost import Work, index_cost
+from lift.analysis.levels import CONSTANT, Level, Operand, after
+from lift.analysis.locality import is_shuffled
+from lift.analysis.traffic import PREFETCHED_BYTES, traffic
 from lift.ir import patterns as p
 from lift.ir.machine import Machine
 from lift.ir.primitives import IF, Primitive, index_variable
-from lift.ir.sizes import Size, Symbol, size
+from lift.ir.sizes import Atom, Size, Symbol, size
 from lift.ir.terms import Var
 from lift.ir.types import byte_size
 
 _WARPS_AT_ONCE = 4
 _PRIVATE_BYTES = 1024
 """A GPU keeps an array this small near its work-item."""
-PREFETCHED_BYTES = 4 * LINE_BYTES
 _WORK_ITEMS = (p.GENERATE_GLOBAL, p.GENERATE_LOCAL)
 _PARALLEL = (*p.LAUNCHES, p.GENERATE_LOCAL)
-_WRITTEN_OUT = (p.GENERATE_UNROLL, p.FOLD_UNROLL, p.GENERATE_VEC)
+_WRITTEN_OUT = (p.GENERATE_UNROLL, p.FOLD_UNROLL, p.GENERATE_VEC, IF)
+_COUNTING = 1 / 2
+_LONE = 2
+"""In multiply-adds: a loop's counter, and the loop that takes a broken vector's lanes in turn."""
+
+_Strides = Mapping[Level, float]
+"""In elements, for the loops that move an access. It is infinite for an index from data."""
 
 
 @dataclass(eq=False, slots=True)
-class _Level:
-    """A loop that is open. A branch counts as a loop that makes half a trip."""
+class Cell:
+    """A variable, or all of an array. While it is a fold's state, `following` takes the writes."""
 
-    index: Symbol
-    kind: Primitive
-    trips: float
-    turns: float
-    """The trips that run one after another."""
-    is_rolled: bool
-    """Whether it is still a loop in the generated code."""
-    work: Work
-    """Of all its turns. A loop that is written out adds to the work of the one around it."""
+    loops: int
+    """The loops that were open when it was made. It has new contents in each of their trips."""
+    is_outside: bool
+    """Whether it is an input or a result, which can't be kept in registers."""
+    is_local: bool
+    """Whether it is in a GPU's local memory."""
+    value: Operand
+    following: Operand | None = None
+
+    def assign(self, value: Operand) -> None:
+        if self.following:
+            self.following = after([self.following, value])
+        else:
+            self.value = Operand(self.loops, after([self.value, value]).delays)
 
 
 def _items_at_once(machine: Machine) -> int:
@@ -57,25 +74,20 @@ _position = lru_cache(maxsize=256)(size)
 
 
 class Ledger:
-    """Each loop's body is priced as one stretch of work. A nest's traffic overlaps all of them."""
-
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-        self.operations = self.bytes = 0.0
-        self.outside: set[Var] = set()
-        """The inputs and results, which can't be kept in registers."""
-        self.local: set[Var] = set()
-        """The arrays in a GPU's local memory."""
-        self._levels = [_Level(Symbol("once"), p.GENERATE, 1, 1, True, Work())]
-        self._runs = self._turns = 1.0
-        """How often the code at hand runs, and how many of those runs come one after another."""
-        self._moves_with: dict[Symbol, set[Symbol]] = {}
-        """For each variable, the indices of the loops along which it changes."""
-        self._finished = 0.0
-        """The cycles of the nests that have ended."""
-        self._computing = self._fetching = 0.0
-        """Those of the open nest: of its inner loops, and of the traffic that overlaps them."""
-        self._fetched: set[object] = set()
+    def __init__(self, machine: Machine, working_set: float, compiler_vectorises: bool) -> None:
+        """The `working_set` is the bytes that a call touches, which caches keep for the next."""
+        self._machine, self._working_set = machine, working_set
+        self._compiler_vectorises = compiler_vectorises
+        self.operations = self.bytes = self._launches = 0.0
+        self.runs = 1.0
+        """How often the code at hand runs."""
+        self.cells: dict[Var, Cell] = {}
+        self.symbols: dict[Symbol, Operand] = {}
+        self._levels = [Level(Symbol("once"), p.GENERATE, 1, 1, 1, 1, True)]
+        self._rolled = self._levels[0]
+        self._vector: Level | None = None
+        self._irregular = 0
+        """The open loops that a C compiler won't vectorise."""
         items = _items_at_once(machine)
         self._idle = dict.fromkeys((p.GENERATE_PAR, p.GENERATE_GLOBAL), machine.cores * items)
         """How many more iterations of each kind of parallel loop could run at once."""
@@ -83,147 +95,253 @@ class Ledger:
 
     @property
     def cycles(self) -> float:
-        return self._finished + self._levels[0].work.cycles(self._machine)
+        top, machine = self._levels[0], self._machine
+        own = self._launches * machine.rates.launch + top.work.cycles(machine)
+        return own + top.fetching + top.stalls + sum(each.cycles for each in top.inner)
+
+    @property
+    def open_loops(self) -> int:
+        return 2 * self._levels[-1].bit - 1
+
+    # Loops
 
     @contextmanager
     def loop(
-        self, kind: Primitive, trips: float, index: Var | None = None, is_chained: bool = False
+        self, kind: Primitive, trips: float, index: Var | None = None, states: Sequence[Cell] = ()
     ) -> Iterator[Size]:
-        """Gives the index. In a chained loop, each step waits for a float from the one before."""
-        machine, runs, turns, idle = self._machine, self._runs, self._turns, self._idle.get(kind, 1)
+        """Gives the index. Each trip goes on from what the one before left in the `states`."""
+        machine, outer = self._machine, self._levels[-1]
+        around, idle = (self.runs, self._rolled, self._vector), self._idle.get(kind, 1)
         if kind in p.LAUNCHES and not any(level.kind in p.LAUNCHES for level in self._levels):
-            self._finished += turns * machine.rates.launch
-        if kind is IF:
-            # A vector takes both branches.
-            own_turns = 1 if self._vector() else trips
-        elif kind is p.GENERATE_VEC and not machine.gpu:
-            own_turns = min(trips, 1)
-        else:
-            own_turns = math.ceil(trips / idle)
+            self._launches += outer.turns
+        is_vector = kind is p.GENERATE_VEC and not machine.gpu
+        own = min(trips, 1) if is_vector else math.ceil(trips / idle) if idle > 1 else trips
         index = index or _unnamed_index(len(self._levels), math.ceil(trips))
-        is_rolled = kind not in _WRITTEN_OUT and trips > 1
-        self._runs, self._turns = runs * trips, turns * own_turns
-        work = Work(indexing=self._turns) if is_rolled else self._levels[-1].work
-        work.chain = max(work.chain, self._turns * is_chained)
+        is_rolled = kind not in _WRITTEN_OUT and trips > 1 and outer.turns > 0
+        level = Level(index, kind, 2 * outer.bit, trips, own, outer.turns * own, is_rolled)
+        level.work.indexing = level.turns * _COUNTING
+        self._irregular &= self.open_loops
+        self._irregular |= self.open_loops * (is_vector or kind is IF)
+        self._levels.append(level)
+        self.runs *= trips
+        self._rolled = level if is_rolled else self._rolled
+        self._vector = level if is_vector else self._vector
         self._idle[kind] = max(idle // max(int(trips), 1), 1)
-        self._moves_with[index] = {index}
-        self._levels.append(_Level(index, kind, trips, own_turns, is_rolled, work))
+        self.symbols[index] = Operand(level.bit)
+        starts = [replace(cell) for cell in states]
+        for cell, start in zip(states, starts, strict=True):
+            cell.value, cell.following = Operand(self.open_loops, {start: 0}), CONSTANT
         yield _position(index)
         self._levels.pop()
-        self._runs, self._turns, self._idle[kind] = runs, turns, idle
-        self._computing += work.cycles(machine) if is_rolled else 0
-        if len(self._levels) == 1:
-            self._finished += overlapped(self._computing, self._fetching)
-            self._computing = self._fetching = 0
+        (self.runs, self._rolled, self._vector), self._idle[kind] = around, idle
+        for cell, start in zip(states, starts, strict=True):
+            self._finish(level, cell, start)
+        if is_rolled:
+            self._rolled.inner.append(level.time(machine, self._may_vectorise(level)))
+            self._rolled.widest = max(self._rolled.widest, level.widest)
 
-    def define(self, var: Symbol, sources: Iterable[Symbol] | None = None) -> None:
-        """Note what a variable is computed from. By default it changes along every open loop."""
-        sources = [level.index for level in self._levels] if sources is None else sources
-        self._moves_with[var] = {i for source in sources for i in self._moves_with.get(source, ())}
+    def _finish(self, level: Level, state: Cell, start: Cell) -> None:
+        """A fold's result waits for all of its steps, and so may the steps of a fold around it."""
+        delays = dict((state.following or CONSTANT).delays)
+        step = delays.pop(start, 0)
+        level.carried, steps = max(level.carried, step), level.trips * step
+        first = after([start.value], steps)
+        if not level.is_rolled:
+            first = self._rolled.result([start.value], steps)
+        state.value, state.following = start.value, start.following
+        state.assign(after([first, after([Operand(0, delays)], max(steps - step, 0))]))
 
-    def compute(self, cost: float, width: int, is_library_call: bool = False) -> None:
-        """An operation on scalars of `width` bytes. A library takes a vector's lanes one by one."""
-        lanes = vector.trips if (vector := self._vector()) else 1
-        parts = lanes if is_library_call else math.ceil(lanes * width / self._machine.vector_bytes)
-        self.operations += self._runs
-        self._levels[-1].work.operations += self._turns * cost * parts
+    def _may_vectorise(self, level: Level) -> bool:
+        is_plain = level.kind is p.GENERATE and not (self._irregular & level.bit or self._vector)
+        return self._compiler_vectorises and is_plain and level.trips % 2 == 0
 
-    def access(self, access: Access, is_store: bool = False) -> None:
-        """A scalar is loaded or stored."""
-        machine, width = self._machine, byte_size(access.term.type)
-        strides, whole = self._strides(access, width), width * math.prod(access.shape)
-        is_own = access.array not in self.outside
-        # A small array whose indices are all constants in the code is kept in registers.
-        is_small = is_own and whole <= machine.registers * machine.vector_bytes
-        if not self._runs or (is_small and not any(level.is_rolled for level in strides)):
-            return
-        home, turns, runs = self._hoisted(strides, is_store)
-        is_near = access.array in self.local or (is_own and whole <= _PRIVATE_BYTES)
-        vectors, lanes = self._instructions(strides, width, is_near)
-        work, scalars = home.work, not (vectors or lanes)
-        if is_store:
-            work.stores += turns * (vectors + scalars)
-            work.scatters += turns * lanes
-        else:
-            work.loads += turns * scalars
-            work.vector_loads += turns * vectors
-            work.gathers += turns * lanes
-        work.indexing += turns * index_instructions(access.offset, home.index)
-        self.bytes += runs * width
-        # The reads of a stencil, which differ by constants, share their cache lines.
-        lines = (access.array, access.path, *strides.items())
-        if access.array not in self.local and lines not in self._fetched:
-            self._fetched.add(lines)
-            self._fetch(strides, width, whole)
+    def _hoisted(self, loops: int) -> tuple[Level, float, float]:
+        """The loop whose body holds a value in the generated code, and its turns and runs there.
 
-    def _hoisted(self, strides: dict[_Level, float], is_store: bool) -> tuple[_Level, float, float]:
-        """The loop whose body holds an access in the generated code, and its turns and runs there.
-
-        A load moves out of the loops that it doesn't depend on, and unrolled copies share it.
+        A value moves out of the loops that it doesn't change with, and unrolled copies share it.
         """
-        turns, runs = self._turns, self._runs
+        turns, runs = self._levels[-1].turns, self.runs
         for level in reversed(self._levels):
-            stays = is_store or level in strides
+            stays = loops & level.bit
             if level.is_rolled and (stays or level.kind in _PARALLEL):
                 break
-            if not (stays or level.kind is IF):
-                turns, runs = turns / level.turns, runs / level.trips
+            if not (stays or level.kind is IF) and level.trips:
+                turns, runs = turns / level.own_turns, runs / level.trips
         return level, turns, runs
 
-    def _vector(self) -> _Level | None:
-        return None if self._machine.gpu else self._innermost(p.GENERATE_VEC)
+    # Values
 
-    def _innermost(self, *kinds: Primitive) -> _Level | None:
-        return next((level for level in reversed(self._levels) if level.kind in kinds), None)
+    def lanes(self, value: Operand) -> float:
+        vector = self._vector
+        return vector.trips if vector and value.loops & vector.bit else 1
 
-    def _strides(self, access: Access, width: int) -> dict[_Level, float]:
-        """In bytes, for the loops that move it. An index from data may lead to any cache line."""
-        slopes = access.slopes
-        data = slopes.keys() - (level.index for level in self._levels)
-        jumping = {index for symbol in data for index in self._moves_with.get(symbol, ())}
-        return {
-            level: LINE_BYTES if level.index in jumping else abs(slopes[level.index]) * width
-            for level in self._levels
-            if level.index in jumping or slopes.get(level.index)
-        }
+    def _vectors(self, lanes: float, width: int) -> int:
+        return math.ceil(lanes * width / self._machine.vector_bytes)
 
-    def _instructions(
-        self, strides: dict[_Level, float], width: int, is_near: bool
-    ) -> tuple[float, float]:
-        """The whole vectors that an access moves, and the single lanes. A scalar has neither."""
-        gpu = self._machine.gpu
-        lanes = self._innermost(*_WORK_ITEMS) if gpu else self._vector()
-        apart = strides.get(lanes, 0) / width if lanes else 0
-        if gpu:
-            # A warp needs a transaction for each cache line that it touches.
-            return (0, 0) if is_near else (1, 0) if apart <= 1 else (0, min(apart, gpu.warp))
-        if not (lanes and apart):
-            return 0, 0
-        vectors = math.ceil(lanes.trips * width / self._machine.vector_bytes)
-        return (vectors, 0) if apart == 1 else (0, lanes.trips)
+    def _recall(self, key: Hashable) -> Operand | None:
+        for level in reversed(self._levels):
+            if known := level.known.get(key):
+                return known
+        return None
 
-    def _fetch(self, strides: dict[_Level, float], width: int, whole: int) -> None:
-        """Count the cache lines that an access brings in from each level of memory."""
-        loops = tuple([(strides.get(level, 0), level.trips) for level in self._levels])
-        busy = math.prod(x.trips / x.turns for x in self._levels if x.kind in _PARALLEL)
-        cycles = _traffic_cycles(self._machine, loops, width, whole, busy)
-        # A CPU prefetches the lines that are read in order. For any others, the code waits.
-        steps = [stride for level, stride in strides.items() if level.is_rolled]
-        if not self._machine.gpu and (not steps or steps[-1] <= PREFETCHED_BYTES):
-            self._fetching += cycles
+    def compute(
+        self, name: Hashable, operands: Sequence[Operand], cost: float, delay: float, width: int
+    ) -> Operand:
+        """An operation on scalars of `width` bytes, or 0 if it takes the lanes one by one."""
+        if known := self._recall(key := (name, *operands)):
+            return known
+        loops = 0
+        for operand in operands:
+            loops |= operand.loops
+        home, turns, _ = self._hoisted(loops)
+        result = self._levels[-1].known[key] = home.result(operands, delay)
+        lanes = self.lanes(result)
+        home.work.operations += turns * cost * (self._vectors(lanes, width) if width else lanes)
+        home.widest = max(home.widest, width)
+        self._irregular |= 0 if width else loops
+        return result
+
+    def index(self, value: Size) -> Operand:
+        """Index arithmetic. Sums are free, since a loop steps them along with its counter."""
+        if known := self._recall(value):
+            return known
+        result = self._levels[-1].known[value] = after(map(self._atom, value.atoms()))
+        return result
+
+    def _atom(self, atom: Atom) -> Operand:
+        if isinstance(atom, Symbol):
+            return self.symbols.get(atom, CONSTANT)
+        if known := self._recall(atom):
+            return known
+        result = self._levels[-1].known[atom] = after(map(self.index, (atom.left, atom.right)))
+        home, turns, _ = self._hoisted(result.loops)
+        home.work.indexing += turns * index_cost(atom)
+        self._irregular |= result.loops
+        return result
+
+    # Memory
+
+    def load(self, access: Access) -> Operand:
+        contents = self.cells[access.array].value
+        if known := self._recall(key := (contents, access.path, access.offset)):
+            return known
+        operands = self.index(access.offset), contents
+        home = self._move(access, operands[0], operands[0].loops | contents.loops, is_store=False)
+        result = home.result(operands, self._machine.rates.latency) if home else after(operands)
+        self._levels[-1].known[key] = result
+        return result
+
+    def store(self, access: Access, value: Operand) -> None:
+        self._move(access, self.index(access.offset), self.open_loops, is_store=True)
+        self.cells[access.array].assign(value)
+
+    def _move(self, access: Access, address: Operand, loops: int, is_store: bool) -> Level | None:
+        """Count a load or a store. Gives the loop that makes it, unless it is in a register."""
+        machine, width, cell = self._machine, byte_size(access.term.type), self.cells[access.array]
+        moving = [level for level in self._levels if address.loops & level.bit]
+        own_bytes = math.inf if cell.is_outside else width * math.prod(access.shape)
+        # A small array whose indices are all constants in the code is kept in registers.
+        is_small = own_bytes <= machine.registers * machine.vector_bytes
+        if not self.runs or (is_small and not any(level.is_rolled for level in moving)):
+            return None
+        home, turns, runs = self._hoisted(loops)
+        self.bytes += runs * width
+        data = access.slopes.keys() - (level.index for level in self._levels)
+        jumps = after(self.symbols.get(symbol, CONSTANT) for symbol in data).loops
+        strides = {x: math.inf if x.bit & jumps else access.slopes.get(x.index, 0) for x in moving}
+        if not machine.gpu:
+            whole, lanes = self._on_cpu(home, turns, access, strides, is_store)
+        elif cell.is_local or own_bytes <= _PRIVATE_BYTES:
+            whole, lanes = 1, 0
         else:
-            self._computing += cycles
+            # A warp needs a transaction for each cache line that it touches.
+            items = [abs(strides.get(x, 0)) for x in self._levels if x.kind in _WORK_ITEMS]
+            apart = min(items[-1], machine.gpu.warp) if items else 0
+            whole, lanes = (1, 0) if apart <= 1 else (0, apart)
+            if not is_store:
+                home.work.vector_loads, whole = home.work.vector_loads + turns * whole, 0
+        if is_store:
+            home.work.stores += turns * whole
+            home.work.scatters += turns * lanes
+        else:
+            home.work.loads += turns * whole
+            home.work.gathers += turns * lanes
+        if not cell.is_local:
+            spans = (abs(k) * x.interval[1] for x, k in access.slopes.items() if k and x in data)
+            self._fetch(home, access, strides, sum(spans) * width)
+        return home
+
+    def _on_cpu(
+        self, home: Level, turns: float, access: Access, strides: _Strides, is_store: bool
+    ) -> tuple[float, float]:
+        """The whole loads or stores, and the single lanes. It counts their arithmetic itself."""
+        vector, width = self._vector, byte_size(access.term.type)
+        home.widest = max(home.widest, width)
+        self._irregular |= self.cells[access.array].loops
+        self._irregular |= self.open_loops * (access.offset.stride(home.index) is None)
+        for level, stride in strides.items():
+            is_plain = stride == 1 or (level is home and _is_shuffled(stride, level.trips))
+            self._irregular |= 0 if is_plain else level.bit
+        if vector is None or vector not in strides:
+            return 1, 0
+        lanes, stride = vector.trips, strides[vector]
+        broken, finding = _breaks(access.offset, vector.index, lanes)
+        if stride != 1 and (is_store or not _is_shuffled(stride, lanes)):
+            home.work.indexing += turns * lanes * finding
+            return 0, lanes
+        whole = self._vectors(lanes, width) * abs(stride) * (1 - broken)
+        home.work.operations += turns * whole * (stride != 1)
+        home.work.indexing += turns * broken * lanes * _LONE
+        return whole, broken * lanes
+
+    def _fetch(self, home: Level, access: Access, strides: _Strides, spread: float) -> None:
+        """Count the cache lines that an access brings in. Its indices from data span `spread`."""
+        machine, cell, width = self._machine, self.cells[access.array], byte_size(access.term.type)
+        # All the lanes of a vector move at once, even if it has a fold inside it.
+        around = [x for x in self._levels if x.is_rolled and x.bit < home.bit][-1:]
+        is_inside = around and home.kind is not p.GENERATE and self._may_vectorise(around[0])
+        vector = around[0] if is_inside else self._vector
+        levels = sorted(self._levels, key=lambda level: level is vector)
+        loops = [(abs(strides.get(level, 0)) * width, max(level.trips, 1)) for level in levels]
+        # It may find its lines where an earlier access in the same trip of a loop has left them.
+        # So the reads of a stencil, which differ by constants, share theirs.
+        part: Hashable = (access.array, access.path, access.all_indices[0].constant)
+        shared, elements = 0, math.prod(trips for stride, trips in loops if stride)
+        for depth, level in enumerate(levels):
+            part = (part, loops[depth][0])
+            elements /= loops[depth][1] if loops[depth][0] else 1
+            earlier = level.touched.get(part, 0)
+            shared = depth + 1 if 2 * earlier > elements else shared
+            level.touched[part] = max(earlier, elements)
+        whole = width * math.prod(access.shape)
+        since = None if shared else self._working_set if cell.loops == 1 else whole
+        work = traffic(machine, tuple(loops), shared, width, whole, since, min(spread, whole))
+        busy = math.prod(x.trips / x.own_turns for x in levels if x.kind in _PARALLEL)
+        # While some cores are idle, the others get part of their share of the memory's bandwidth.
+        shares = math.sqrt(busy * machine.cores * _items_at_once(machine))
+        cycles = Work(l2_bytes=work.l2_bytes, l3_bytes=work.l3_bytes).cycles(machine) / busy
+        cycles += work.memory_bytes / machine.rates.memory_bandwidth / shares
+        cycles *= math.prod(min(level.trips, 1) for level in levels)
+        # A CPU prefetches the lines that are read in order. For any others, the code waits.
+        steps = [abs(stride) * width for level, stride in strides.items() if level.is_rolled]
+        if not machine.gpu and (not steps or steps[-1] <= PREFETCHED_BYTES):
+            home.fetching += cycles
+        else:
+            home.stalls += cycles
+
+
+def _is_shuffled(stride: float, lanes: float) -> bool:
+    return stride != 0 and stride % 1 == 0 and is_shuffled(int(stride), int(lanes))
 
 
 @lru_cache(maxsize=1024)
-def _traffic_cycles(
-    machine: Machine, loops: tuple[tuple[float, float], ...], width: int, whole: int, busy: float
-) -> float:
-    """The wait for an access's cache lines, while `busy` iterations of its loops run at once."""
-    # Several arrays share a core's own caches.
-    caches = machine.l1_bytes / 2, machine.l2_bytes / 2, machine.l3_bytes
-    l1, l2, l3 = (missed_bytes(loops, width, whole, cache) for cache in caches)
-    # While some cores are idle, the others get part of their share of the memory's bandwidth.
-    shares = math.sqrt(busy * machine.cores * _items_at_once(machine))
-    near = Work(l2_bytes=max(l1 - l2, 0) / busy, l3_bytes=max(l2 - l3, 0) / busy)
-    return near.cycles(machine) + Work(memory_bytes=l3 / shares).cycles(machine)
+def _breaks(offset: Size, lane: Symbol, lanes: float) -> tuple[float, float]:
+    """The part of the vectors that meet a clamp or a row's end, and so go lane by lane; and what
+    it then takes to find each lane."""
+    broken = finding = 0.0
+    for op in offset.operations():
+        if lane in op.symbols:
+            low, high = (op.left - op.right).interval
+            broken += lanes / max(op.right.interval[1] if op.operator in "/%" else high - low, 1)
+            finding += index_cost(op)
+    return min(broken, 1), finding

@@ -14,6 +14,8 @@ class Rates:
     operation: float
     latency: float
     """Of an addition of floats, when the next one waits for it."""
+    window: float
+    """Not in cycles: the instructions that a core looks through for some that needn't wait."""
     load: float
     vector_load: float
     gather: float
@@ -30,6 +32,7 @@ class Rates:
 _CPU_RATES = Rates(
     operation=0.5,
     latency=4,
+    window=80,
     load=0.5,
     vector_load=1.5,
     gather=1,
@@ -44,6 +47,7 @@ _CPU_RATES = Rates(
 _GPU_RATES = Rates(
     operation=0.5,
     latency=4,
+    window=1,
     load=1,
     vector_load=2,
     gather=2,

@@ -11,11 +11,10 @@ from rewriting import derivation_of
 from lift.analysis.accesses import (
     LINE_BYTES,
     NestReads,
-    footprint,
-    missed_bytes,
     plain_reads,
     reads,
 )
+from lift.analysis.traffic import footprint, missed_bytes
 from lift.ir.interpreter import interpret
 from lift.ir.nests import Nest
 from lift.ir.terms import unlet

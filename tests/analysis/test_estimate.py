@@ -41,7 +41,7 @@ def start(name, inputs, machine):
         ("xs >> Map(x => x * x + 1)", 2, 2),
         ("xs >> Map(x => x * x) >> Map(x => x + 1)", 2, 4),
         ("A >> Join >> Reverse >> Split(4) >> Map(Map(x => x + 1))", 1, 2),
-        ("Dot(xs, xs)", 2, 4),
+        ("Dot(xs, xs)", 2, 3),
         (
             "A >> Map(a => A >> Map(b => Zip(a, b) >> Reduce((s, (x, y)) => s + x * y, 0)))",
             2 * N,

@@ -105,7 +105,9 @@ class Target(ABC, Generic[CodeT]):
 
     def estimate(self, derivation: Derivation) -> Estimate:
         """What a call of the derivation's last function would cost here. A search ranks by it."""
-        return estimate(derivation.function, self.machine or host_machine(), derivation.constants)
+        return estimate(
+            derivation.function, self.machine or host_machine(), derivation.constants, is_final=True
+        )
 
     def left_to_host(self, code: CodeT) -> Sequence[str]:
         """The operations in some code that the target can't do itself, each with the reason."""
