@@ -103,23 +103,25 @@ def lines_in_order(loops):
     return [sum(parts) // LINE_BYTES for parts in itertools.product(*steps)]
 
 
-def misses(lines, capacity):
-    """In a fully associative cache that drops the line which was used longest ago."""
-    held, count = OrderedDict(), 0
+def misses(lines, capacity, ways=8):
+    """In a cache whose sets each drop the line that was used longest ago."""
+    sets, count = [OrderedDict() for _ in range(capacity // ways)], 0
     for line in lines:
+        held = sets[line % len(sets)]
         count += line not in held
         held[line] = held.pop(line, None)
-        if len(held) > capacity:
+        if len(held) > ways:
             held.popitem(last=False)
     return count
 
 
-# The matrix has 96 rows of 128 floats.
-ROW, MATRIX_BYTES, CACHE_BYTES = 512, 96 * 512, 4096
+# The matrix has 96 rows of 128 floats, and a line between them that spreads them over the sets.
+ROW, MATRIX_BYTES, CACHE_BYTES = 576, 96 * 576, 4096
 TRAVERSALS = {
     "rows": [(ROW, 96), (4, 128)],
     "columns": [(4, 128), (ROW, 96)],
     "tiles of columns": [(32 * ROW, 3), (4, 128), (ROW, 32)],
+    "columns in one set": [(4, 128), (512, 40)],
     "all of it again": [(0, 3), (ROW, 96), (4, 128)],
     "each row again": [(ROW, 96), (0, 3), (4, 128)],
     "every other element": [(ROW, 96), (8, 64)],

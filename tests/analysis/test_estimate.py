@@ -1,5 +1,6 @@
 """The estimate counts what can be counted by hand, and ranks what is known to be faster."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,9 +24,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 N = 1024
 
 
-def cost(body, machine=CPU):
+def cost(body, machine=CPU, is_final=False):
     source = f"def f(A: [{N}][{N}]Float32, xs: [{N * N}]Float32) = {body}"
-    return estimate(derivation_of(source).function, machine)
+    return estimate(derivation_of(source).function, machine, is_final=is_final)
 
 
 def start(name, inputs, machine):
@@ -85,7 +86,70 @@ def test_what_is_known_to_be_faster_costs_less(better, worse, machine):
 def test_cutting_a_sum_does_not_shorten_its_chain_of_additions():
     whole = cost(f"Fold({N}, 0, (s, k) => s + xs[k])")
     cut = cost(f"Fold({N // 4}, 0, (s, o) => Fold(4, s, (t, k) => t + xs[4 * o + k]))")
-    assert cut.cycles >= whole.cycles
+    assert cut.cycles == pytest.approx(whole.cycles, rel=0.05)
+
+
+def each(element, count=N):
+    return f"Generate({N}, i => Generate({count}, j => {element}))"
+
+
+def rows(step):
+    return f"Generate({N}, i => Fold({N}, 0.0, (s, k) => {step}))"
+
+
+def vectors(element, count=N):
+    return f"Generate({N}, i => Generate({count // 8}, o => GenerateVec(8, j => {element})))"
+
+
+@pytest.mark.parametrize(
+    ("better", "worse"),
+    [
+        (rows("s + A[i][k] / xs[k]"), rows("(s + A[i][k]) / xs[k]")),
+        (rows("s + A[i][k]"), rows("Max(s, A[i][k])")),
+        (each("Fold(8, 0.0, (s, k) => s + A[i][8 * j + k])", N // 8), rows("s + A[i][k]")),
+        (each("A[i][j] * Exp(xs[i])"), each("A[i][j] * Exp(xs[j])")),
+        (each("xs[i + j]"), each("xs[(i + j) % 1000 / 7]")),
+        (each("xs[1040 * j + i]", 128), each("xs[1024 * j + i]", 128)),
+        (vectors("A[i][8 * o + j]", 16), vectors("A[i][Min(8 * o + j, 10)]", 16)),
+    ],
+    ids=["chain", "latency", "short folds", "hoisting", "divisions", "sets", "ragged rows"],
+)
+def test_what_a_core_does_faster_costs_less(better, worse):
+    assert 1.3 * cost(better).cycles < cost(worse).cycles
+
+
+def test_a_common_subexpression_is_computed_once():
+    twice, named = "Exp(A[i][j]) * Exp(A[i][j])", "let e = Exp(A[i][j]) in e * e"
+    assert cost(each(twice)).cycles == cost(each(named)).cycles
+
+
+@pytest.mark.parametrize(
+    "half",
+    [
+        each("if j <= i then Exp(A[i][j]) else 0.0"),
+        each("if j % 2 == 0 && i >= 0 then Exp(A[i][j]) else 0.0"),
+        f"Generate({N}, i => Fold(i + 1, 0.0, (s, k) => s + Exp(A[i][k])))",
+    ],
+)
+def test_tests_and_lengths_from_indices_count_as_they_come_out(half):
+    assert 0.4 < cost(half).cycles / cost(each("Exp(A[i][j])")).cycles < 0.7
+
+
+def test_a_second_pass_over_a_row_finds_it_in_the_cache():
+    def passes(second):
+        total = (
+            f"Fold({N // 8}, GenerateVec(8, j => 0), (s, k) => GenerateVec(8, j => s[j] + {{}}))"
+        )
+        parts = total.format("Bits(A[i][8 * k + j])"), total.format(f"Bits({second})")
+        return cost(f"Generate({N}, i => ({parts[0]}, {parts[1]}))", replace(CPU, l3_bytes=1))
+
+    assert 1.3 * passes("A[i][8 * k + j]").cycles < passes(f"xs[{N} * i + 8 * k + j]").cycles
+
+
+def test_only_a_final_program_counts_on_the_c_compiler_and_calls_the_library():
+    plain, maths = each("xs[j] * xs[j] + xs[i] / xs[j]"), vectors("Exp(A[i][8 * o + j])")
+    assert 2 * cost(plain, is_final=True).cycles < cost(plain).cycles
+    assert cost(maths, is_final=True).cycles > 8 * cost(maths).cycles
 
 
 @pytest.mark.parametrize("machine", [CPU, GPU])
