@@ -448,7 +448,8 @@ def _usual_branch(choice: Call) -> float | None:
 
     The other is a fallback. That of a polynomial is the library's function, for unusual operands.
     """
-    for share, usual, rare in ((1, *choice.args[1:]), (0, *choice.args[:0:-1])):
+    _, yes, no = choice.args
+    for share, usual, rare in ((1, yes, no), (0, no, yes)):
         if isinstance(usual, Var) and isinstance(rare, Call) and rare.op.is_elementary:
             return share
     return 1 if has_fallback(choice) else None

@@ -31,12 +31,15 @@ def footprint(loops: Iterable[tuple[float, float]], width: int, in_sets: bool = 
     """
     run: float = width
     runs: float = 1
-    gap = 0
+    gap, reach = 0, 0.0
     for stride, trips in sorted(loops):
         if stride <= max(run, LINE_BYTES):
             run += stride * max(trips - 1, 0)
         else:
-            runs, gap = runs * trips, math.gcd(gap, int(stride), _PAGE_BYTES)
+            # A loop that moves by less than the rows so far have reached finds most of them again.
+            runs *= 1 + (trips - 1) * stride / max(reach, stride)
+            reach = max(reach, stride) + (trips - 1) * stride
+            gap = math.gcd(gap, int(stride), _PAGE_BYTES)
     return runs * max(run, LINE_BYTES, gap * in_sets / _SPARE_WAYS)
 
 

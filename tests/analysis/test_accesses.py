@@ -86,7 +86,7 @@ def test_the_operands_of_a_product_are_reused_along_the_other_side():
     [
         ("xs[i] + xs[7 - i]", 2),
         ("Fold(3, 0, (a, k) => a + xs[k])", 1),
-        ("if ys[i] > 0 then xs[i] else 0", 0),
+        ("if ys[i] > 0 then xs[i] else 0", 1),
         ("if xs[i] > 0 then ys[i] else 0", 1),
         ("xs[ys[i]]", 0),
         ("xs[i + 1]", 0),

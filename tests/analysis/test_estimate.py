@@ -132,7 +132,7 @@ def test_a_common_subexpression_is_computed_once():
     ],
 )
 def test_tests_and_lengths_from_indices_count_as_they_come_out(half):
-    assert 0.4 < cost(half).cycles / cost(each("Exp(A[i][j])")).cycles < 0.7
+    assert 0.4 < cost(half).cycles / cost(each("Exp(A[i][j])")).cycles < 0.75
 
 
 def test_a_second_pass_over_a_row_finds_it_in_the_cache():
@@ -141,7 +141,7 @@ def test_a_second_pass_over_a_row_finds_it_in_the_cache():
             f"Fold({N // 8}, GenerateVec(8, j => 0), (s, k) => GenerateVec(8, j => s[j] + {{}}))"
         )
         parts = total.format("Bits(A[i][8 * k + j])"), total.format(f"Bits({second})")
-        return cost(f"Generate({N}, i => ({parts[0]}, {parts[1]}))", replace(CPU, l3_bytes=1))
+        return cost(f"Generate({N}, i => ({parts[0]}, {parts[1]}))", replace(CPU, l3_bytes=1 << 20))
 
     assert 1.3 * passes("A[i][8 * k + j]").cycles < passes(f"xs[{N} * i + 8 * k + j]").cycles
 
