@@ -6,7 +6,7 @@ are written with masks.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -119,7 +119,17 @@ class MaskedFold:
     def masks(self, bounds: Bounds = lambda _, low, high: (low, high)) -> dict[Guard, Spans]:
         """The guards that are masks, and the steps at which each holds."""
         loops = [loop_of(loop)[0].index for loop in filter(is_loop, walk(self.step))]
-        solver = _Solver(self.index, set(loops), set(binders(self.step)).difference(loops), bounds)
+        local = set(binders(self.step))
+        # An inner loop whose length differs from step to step counts with the most that it has.
+        widened: dict[Symbol, Size] = {
+            v: size(Symbol(v.name, extent=size(int(v.interval[1]) + 1)))
+            for v in loops
+            if v.extent and v.extent.symbols & local and v.interval[1] < _LARGEST
+        }
+        inner: set[Symbol] = {v for v in loops if v.extent and not v.extent.symbols & local}
+        others = local - inner
+        inner.update(*(each.symbols for each in widened.values()))
+        solver = _Solver(self.index, inner, others, widened, bounds)
         return {guard: spans for guard in self.guards if (spans := solver.spans(*guard))}
 
 
@@ -183,6 +193,11 @@ def _guarded(step: Term, state: Term) -> tuple[Term, list[Guard] | None]:
         loop, body = loop_of(step)
         body, guards = _guarded(body, element(state, size(loop.index)))
         return p.generate(loop.index, body, loop.kind), guards
+    if step.op in p.FOLDS and fingerprint(step.args[1]) == fingerprint(state):
+        inner = step.args[2]
+        assert isinstance(inner, Lam)
+        body, guards = _guarded(inner.body, inner.params[0])
+        return with_children(step, [*step.args[:2], Lam(inner.params, body)]), guards
     branches = _test_outside(step, state)
     return _guarded(branches, state) if branches else (step, [])
 
@@ -271,6 +286,7 @@ class _Solver:
     inner: set[Symbol]
     local: set[Var]
     """The step's other variables."""
+    widened: Mapping[Symbol, Size]
     bounds: Bounds
 
     def spans(self, test: Term, outcome: bool) -> Spans | None:
@@ -310,7 +326,8 @@ class _Solver:
         if not (isinstance(indices, Idx) and indices.size.within(-_LARGEST, _LARGEST)):
             return None
         if isinstance(term, Idx):
-            return term.size if term.free & self.local <= {self.index} else None
+            value = term.size.substitute(self.widened)
+            return value if value.symbols & self.local <= {self.index} else None
         if term.names or not (self.local.isdisjoint(term.free) and is_total(term)):
             return None
         least, most = map(int, indices.size.interval)

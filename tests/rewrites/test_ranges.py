@@ -2,15 +2,16 @@
 
 import numpy as np
 import pytest
-from backends import AVX2, AVX512, TINY, rules_of, whole_numbers
+from backends import AVX2, AVX512, TINY, TINY_GPU, rules_of, whole_numbers
 
 import lift
-from lift.driver.targets import CTarget
+from lift.driver.targets import CTarget, OpenCLTarget
+from lift.runtime.devices import opencl_device
 from lift.runtime.toolchain import c_toolchain
 
 HEAD = "def f(A: [M][K]Float32, B: [N][K]Float32, n: [M]Int) = Generate(M, i => Generate(N, j => "
 TERM = "A[i][k] * B[j][k]"
-M, N, K = 53, 45, 70
+M, N, K = 53, 45, 90
 i, j, k = np.ogrid[:M, :N, :K]
 n = np.resize(np.array([3, -(2**31), 40, 2**31 - 1, 0, K, -1], np.int32), M)
 FOLDS = {
@@ -24,11 +25,14 @@ FOLDS = {
     f"Fold(K - i - 1, 0.0, (a, t) => let k = i + 1 + t in a + {TERM})": k > i,
     f"if j <= i then Fold(K, 0.0, (a, k) => a + {TERM}) else 0.0": j <= i,
 }
-TARGETS = {"avx2": AVX2, "avx512": AVX512, "tiny": TINY, "opencl": None, "opencl-gpu": None}
-CASES = [(fold, "avx2") for fold in FOLDS] + list(zip(FOLDS, list(TARGETS)[1:] * 2, strict=False))
+TARGETS = {"avx2": AVX2, "avx512": AVX512, "tiny": TINY, "opencl": None, "gpu": TINY_GPU}
+CASES = list(zip(FOLDS, ["gpu", "avx512", "avx2", "opencl", "avx2", "avx2", "avx2"], strict=True))
+CASES += [(fold, "tiny") for fold in list(FOLDS)[-3:]]
 
 
 def target(name):
+    if name == "gpu":
+        return OpenCLTarget(opencl_device(), TINY_GPU)
     return CTarget(c_toolchain(), TARGETS[name]) if TARGETS[name] else name
 
 
@@ -40,7 +44,7 @@ def test_a_masked_product_reads_only_its_own_elements(fold, where):
     with np.errstate(invalid="ignore"):
         expected = np.where(FOLDS[fold], A[:, None] * B, 0).sum(2)
     np.testing.assert_array_equal(compiled(A, B, n), expected)
-    if where.startswith("avx"):
+    if where != "tiny":
         assert {"narrow-fold", "register-tile"} <= set(rules_of(compiled))
 
 

@@ -109,7 +109,9 @@ def narrow_fold(term: Call, context: Context) -> Term:
     if not (masks := fold.masks(bounds)):
         raise RewriteError("its tests don't bound its index")
     # A mask that no step changes only says which elements count, so it can wait until the end.
-    late = [guard for guard in masks if fold.index not in guard[0].free]
+    loops = Nest.of(fold.step.body).loops
+    known = term.free.union(loop.index for loop in loops)
+    late = [guard for guard in masks if guard[0].free <= known]
     late = late if late and _can_choose_late(fold.step, start) else []
     step, whole = assuming(fold.step, late), Span(size(0), count)
     some = reduce(Span.__and__, (spans.some for spans in masks.values()), whole)
@@ -126,7 +128,7 @@ def narrow_fold(term: Call, context: Context) -> Term:
             result = p.fold(k, result, acc, instantiate(own, acc, Idx(low + size(k))))
     if late:
         found.append((Var(context.fresh("unmasked"), term.type), result))
-        loops, before = Nest.of(fold.step.body).loops, Nest.of(start)
+        before = Nest.of(start)
         own_indices = {
             old.index: new.index.use for old, new in zip(before.loops, loops, strict=True)
         }

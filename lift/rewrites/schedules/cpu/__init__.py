@@ -8,11 +8,11 @@ from lift.rewrites.schedules.cpu.instructions import inline_maths, narrow_intege
 from lift.rewrites.schedules.cpu.layouts import choose_innermost
 from lift.rewrites.schedules.cpu.partial_evaluation import specialise_steps, tabulate
 from lift.rewrites.schedules.cpu.pipelines import plan_pipelines
-from lift.rewrites.schedules.cpu.ranges import mask_ranges
 from lift.rewrites.schedules.cpu.reductions import chunk_reductions
 from lift.rewrites.schedules.cpu.schedule import schedule_stage
+from lift.rewrites.schedules.cpu.tiles import best_tile
 from lift.rewrites.schedules.fusion import arrange_stages
-from lift.rewrites.schedules.ranges import narrow_ranges
+from lift.rewrites.schedules.ranges import mask_ranges, narrow_ranges
 from lift.rewrites.schedules.reductions import cascade_long_sums
 from lift.rewrites.schedules.stages import each_stage
 from lift.rewrites.schedules.storage import choose_layouts, precompute
@@ -37,7 +37,7 @@ cpu_schedule = (
     >> attempt(choose_innermost)
     >> attempt(plan_pipelines)
     # Tile each stage for registers and caches, and spread it over the cores.
-    >> attempt(mask_ranges)
+    >> attempt(mask_ranges(best_tile, mirrors=True))
     >> each_stage(schedule_stage)
     >> for_all_sizes
     >> cascade_long_sums

@@ -8,7 +8,9 @@ from lift.rewrites.derivation import Derivation
 from lift.rewrites.schedules.convolutions import choose_algorithms
 from lift.rewrites.schedules.fusion import arrange_stages
 from lift.rewrites.schedules.gpu.groups import merge_results
+from lift.rewrites.schedules.gpu.products import best_tile
 from lift.rewrites.schedules.gpu.schedule import schedule_stage
+from lift.rewrites.schedules.ranges import mask_ranges, narrow_ranges
 from lift.rewrites.schedules.reductions import cascade_long_sums
 from lift.rewrites.schedules.stages import each_stage
 from lift.rewrites.schedules.storage import choose_layouts, precompute
@@ -27,8 +29,10 @@ def default() -> Strategy:
         >> choose_layouts
         >> choose_algorithms
         >> merge_results
+        >> mask_ranges(best_tile)
         >> each_stage(schedule_stage)
         >> cascade_long_sums
+        >> narrow_ranges
     )
 
     def run(derivation: Derivation) -> Derivation:

@@ -14,9 +14,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
-from lift.analysis.accesses import Read, points, reads
+from lift.analysis.accesses import NestReads, Read, points, reads
 from lift.analysis.contractions import Roles
 from lift.analysis.cost import Work
+from lift.analysis.masks import MaskedFold
 from lift.ir import patterns as p
 from lift.ir.nests import Loop, Nest, loop_of
 from lift.ir.sizes import size
@@ -145,6 +146,14 @@ def _operands(fold: Call, device: Device) -> list[Read]:
     return [read for read in found if read.varies(index) and read.trips >= device.warp // 2]
 
 
+def best_tile(cursor: Cursor, nest: Nest) -> tuple[float, int]:
+    """The cycles of a nest whose work-items read for themselves, and the side of a warp's tile."""
+    device, steps = Device.of(cursor.machine), NestReads(nest.loops, nest.body)
+    product = _product_of(nest, device)
+    alone = max(steps.elements, device.resident) * Work(1, vector_loads=2).cycles(device.machine)
+    return steps.depth * min(product.item_tiles().values() if product else [alone]), device.warp
+
+
 def map_product(cursor: Cursor, root: Call) -> bool:
     """Take a step towards tiles for a nest, if it is a product."""
     device = Device.of(cursor.machine)
@@ -261,7 +270,10 @@ def _stage_operands(
             stage(cursor, loop.name, name, [loop.name], side.digits, device.run * is_turned)
     if steps_of(cursor.loop(loop.name)).constant:
         cursor.do("unroll", loop.name, "reads of local memory can then run ahead", optional=True)
-    if length(cursor.loop(block)) > 1 and cursor.decide(block, "prefetch", True, either):
+    # A fold that loads ahead changes its state at every step, so it could skip no block.
+    masked = MaskedFold.of(cursor.loop(block))
+    loads_ahead = not (masked and masked.is_long and masked.masks())
+    if length(cursor.loop(block)) > 1 and cursor.decide(block, "prefetch", loads_ahead, either):
         cursor.do("prefetch", block, "loading then overlaps computing", optional=True)
 
 
