@@ -92,6 +92,8 @@ def is_total(term: Term) -> bool:
     for node in walk(term):
         if is_call(node, IN_RANGE, WHILE, ITERATE):
             return False
+        if isinstance(node, Call) and node.op.definition and not is_total(node.op.definition):
+            return False
         if is_call(node, INDEX):
             array, index = node.args
             if not (isinstance(index, Idx) and prove(in_range(index.size, length_of(array)))):

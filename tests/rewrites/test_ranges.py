@@ -1,5 +1,7 @@
 """A triangle, a band or a masked tail costs only its own steps, and keeps its tiles."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from backends import AVX2, AVX512, TINY, TINY_GPU, rules_of, whole_numbers
@@ -11,7 +13,7 @@ from lift.runtime.toolchain import c_toolchain
 
 HEAD = "def f(A: [M][K]Float32, B: [N][K]Float32, n: [M]Int) = Generate(M, i => Generate(N, j => "
 TERM = "A[i][k] * B[j][k]"
-M, N, K = 53, 45, 90
+M, N, K = 53, 45, 47
 i, j, k = np.ogrid[:M, :N, :K]
 n = np.resize(np.array([3, -(2**31), 40, 2**31 - 1, 0, K, -1], np.int32), M)
 FOLDS = {
@@ -25,21 +27,22 @@ FOLDS = {
     f"Fold(K - i - 1, 0.0, (a, t) => let k = i + 1 + t in a + {TERM})": k > i,
     f"if j <= i then Fold(K, 0.0, (a, k) => a + {TERM}) else 0.0": j <= i,
 }
-TARGETS = {"avx2": AVX2, "avx512": AVX512, "tiny": TINY, "opencl": None, "gpu": TINY_GPU}
+TARGETS = {"avx2": AVX2, "avx512": AVX512, "tiny": TINY, "opencl": None}
+GPU = replace(TINY_GPU, gpu=replace(TINY_GPU.gpu, local_bytes=4096))
 CASES = list(zip(FOLDS, ["gpu", "avx512", "avx2", "opencl", "avx2", "avx2", "avx2"], strict=True))
 CASES += [(fold, "tiny") for fold in list(FOLDS)[-3:]]
 
 
 def target(name):
     if name == "gpu":
-        return OpenCLTarget(opencl_device(), TINY_GPU)
+        return OpenCLTarget(opencl_device(), GPU)
     return CTarget(c_toolchain(), TARGETS[name]) if TARGETS[name] else name
 
 
 @pytest.mark.parametrize(("fold", "where"), CASES, ids=range(len(CASES)))
 def test_a_masked_product_reads_only_its_own_elements(fold, where):
     A, B = whole_numbers(M, K), whole_numbers(N, K, seed=1)
-    A[20, 21], A[33, 5], B[7, 52], B[44, 40] = np.nan, np.inf, np.nan, -np.inf
+    A[20, 21], A[33, 5], B[7, 42], B[44, 40] = np.nan, np.inf, np.nan, -np.inf
     compiled = lift.parse(f"{HEAD}{fold}))").compile(A, B, n, target=target(where))
     with np.errstate(invalid="ignore"):
         expected = np.where(FOLDS[fold], A[:, None] * B, 0).sum(2)

@@ -81,9 +81,11 @@ def narrow_fold(term: Call, context: Context) -> Term:
     """Leaves out the steps of a fold at which a mask keeps all of its state as it is, and drops the
     mask at the steps where it holds for all of the state. The equation shows a tile of a triangle.
 
-    Fold(n, z, (a, k) => Generate(4, i => if k <= o + i then f(a[i], i, k) else a[i]))
-    ~> let whole = Fold(o + 1, z, (a, k) => Generate(4, i => f(a[i], i, k))) in
-       Fold(3, whole, (a, k) => Generate(4, i => if k < i then f(a[i], i, o + 1 + k) else a[i]))
+    Generate(n, o =>
+      Fold(n + 1, z, (a, k) => Generate(2, i => if k <= o + i then f(a[i], i, k) else a[i])))
+    ~> Generate(n, o =>
+         let whole = Fold(o + 1, z, (a, k) => Generate(2, i => f(a[i], i, k))) in
+         Fold(1, whole, (a, k) => Generate(2, i => if k < i then f(a[i], i, o + 1 + k) else a[i])))
     """
     fold, count, start = MaskedFold.of(term), steps_of(term), term.args[1]
     assert fold is not None
