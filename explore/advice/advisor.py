@@ -16,6 +16,7 @@ from explore.advice.simulated import advise_on_stream
 from explore.advice.verdicts import Verdict, judge
 from explore.measuring import stopwatch
 from lift.codegen.module import stages_by_kernel
+from lift.display.scalar_loops import ScalarLoop, scalar_loops
 from lift.driver.options import Options
 from lift.driver.pipeline import Compilation, compile_program
 from lift.driver.programs import Specialisation
@@ -81,6 +82,7 @@ def advise(
         remedies += inexact_remedies(derivation, complaints, target.code_for)
     remedies += _other_remedies(target, peaks, [v for _, v in notable], is_default)
     remedies += [Remedy("run `lift profile`, which adds the kernels up by layer")] * is_large
+    finding = partial(_finding, scalar_loops(derivation))
     return Advice(
         derivation.function.name,
         target.name,
@@ -89,7 +91,7 @@ def advise(
         {level.name: level.bandwidth for level in peaks.levels},
         peaks.parallel_launch,
         seconds,
-        tuple(map(_finding, _names(observations), observations, verdicts)),
+        tuple(map(finding, _names(observations), observations, verdicts)),
         tuple(remedies),
         improved,
         trial[0] if trial else None,
@@ -172,7 +174,9 @@ def _listed(stages: Sequence[str]) -> str:
     return ", ".join(shown) or "control"
 
 
-def _finding(name: str, observation: Observation, verdict: Verdict) -> Finding:
+def _finding(
+    scalar: Sequence[ScalarLoop], name: str, observation: Observation, verdict: Verdict
+) -> Finding:
     counts, launches, evidence = observation.counts, observation.launches, [*verdict.evidence]
     if counts.has_open_loops:
         evidence.append("it has loops whose lengths depend on data, each counted as one round")
@@ -192,4 +196,5 @@ def _finding(name: str, observation: Observation, verdict: Verdict) -> Finding:
         verdict.bottleneck,
         tuple(evidence),
         counts.has_open_loops,
+        tuple(loop for loop in scalar if loop.stage in observation.stages and counts.lanes < 2),
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from explore.advice.remedies import Remedy
 from explore.advice.verdicts import Bottleneck
+from lift.display.scalar_loops import ScalarLoop
 from lift.rewrites.derivation import Derivation
 
 WORTH_A_WORD = 0.05
@@ -33,6 +34,7 @@ class Finding:
     evidence: tuple[str, ...]
     is_lower_bound: bool = False
     """Whether the counts leave out rounds of loops whose lengths depend on data."""
+    scalar_loops: tuple[ScalarLoop, ...] = ()
 
     @property
     def intensity(self) -> float:

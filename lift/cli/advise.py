@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -81,13 +80,18 @@ def _as_json(advice: Advice) -> dict[str, Any]:
         "device": advice.device,
         "peaks": peaks | {"launch": advice.launch},
         "seconds": advice.seconds,
-        "kernels": [asdict(each) | {"at_roof": _is_at_roof(each)} for each in advice.findings],
+        "kernels": [*map(_kernel, advice.findings)],
         "remedies": [
             {"aim": remedy.aim, "rewrites": [*map(_call, remedy.steps)]}
             for remedy in advice.remedies
         ],
         "improved_seconds": advice.improved_seconds,
     }
+
+
+def _kernel(each: Finding) -> dict[str, Any]:
+    scalar = [loop.as_json() for loop in each.scalar_loops]
+    return vars(each) | {"at_roof": _is_at_roof(each), "scalar_loops": scalar}
 
 
 def _is_at_roof(finding: Finding) -> bool:
@@ -149,6 +153,8 @@ def _explanation(each: Finding) -> Iterator[str]:
     yield f"{each.name} is {'at the roof, ' * _is_at_roof(each)}limited by {title}"
     for text in each.evidence:
         yield textwrap.fill(text, _WIDTH, initial_indent="  - ", subsequent_indent="    ")
+    for first, *excerpt in (loop.lines() for loop in each.scalar_loops):
+        yield from [f"  - {first}", *(f"    {line}" for line in excerpt)]
 
 
 def _remedies(advice: Advice) -> Iterator[str]:

@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 from dataclasses import asdict, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ from lift.display import plain
 from lift.display.changes import loop_change, text_change
 from lift.display.ideas import runs_of
 from lift.display.narrowing import is_long, narrowed
+from lift.display.scalar_loops import scalar_loops
 from lift.driver.pipeline import Compilation, compile_program
 from lift.ir.errors import LiftError, Source
 from lift.ir.outline import outline
@@ -143,7 +145,8 @@ def _report(start: Function, derivation: Derivation) -> dict[str, Any]:
         for step in _shown(start, derivation).steps
     ]
     stages = [{"stage": stage, "choice": choice} for stage, choice in derivation.notes]
-    return {"start": _state(start), "steps": steps, "stages": stages}
+    scalar = [loop.as_json() for loop in scalar_loops(derivation)]
+    return {"start": _state(start), "steps": steps, "stages": stages, "scalar_loops": scalar}
 
 
 def _ideas(derivation: Derivation) -> list[dict[str, Any]]:
@@ -162,13 +165,14 @@ def _print_summary(derivation: Derivation, target: str) -> None:
     count = counted(len(derivation.steps), "rewrite")
     heading = f"{derivation.function.name} for {target}, in {count}"
     print(heading, *plain.summary(derivation.steps, derivation.rules), sep="\n")
+    _print_scalar_loops(derivation)
 
 
 def _print_contents(start: Function, derivation: Derivation, target: str) -> None:
     note(f"{start.name} is long, so each step is one line; --html OUT.html shows their changes")
     print(*plain.contents(dict(enumerate(derivation.steps, 1)), derivation.rules), sep="\n")
     print(f"\nResult for {target}, after {counted(len(derivation.steps), 'rewrite')}")
-    _print_section("stages", (f"{stage}: {choice}" for stage, choice in derivation.notes))
+    _print_stages(derivation)
 
 
 def _print_steps(start: Function, derivation: Derivation, target: str) -> None:
@@ -183,9 +187,20 @@ def _print_steps(start: Function, derivation: Derivation, target: str) -> None:
     if derivation.steps:
         count = counted(len(derivation.steps), "rewrite")
         _print_whole(f"\nResult for {target}, after {count}", derivation.function)
-        _print_section("stages", (f"{stage}: {choice}" for stage, choice in derivation.notes))
+        _print_stages(derivation)
     else:
         print("\nNo rewrites: the program is lowered as it is written.")
+
+
+def _print_stages(derivation: Derivation) -> None:
+    _print_section("stages", (f"{stage}: {choice}" for stage, choice in derivation.notes))
+    _print_scalar_loops(derivation)
+
+
+def _print_scalar_loops(derivation: Derivation) -> None:
+    for stage, loops in groupby(scalar_loops(derivation), lambda loop: loop.stage):
+        lines = (line for loop in loops for line in loop.lines())
+        _print_section(f"no vectors in {stage}", lines)
 
 
 def _print_whole(title: str, function: Function) -> None:

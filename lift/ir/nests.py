@@ -174,13 +174,19 @@ def vector_obstacle(body: Term) -> str | None:
     """Why the iterations of a loop can't run in step, as the lanes of vectors; None if they can."""
     if has_array(body.type):
         return "its elements are arrays"
+    maker = array_maker(body)
+    return f"it makes an array, with {maker.op.name}" if maker else None
+
+
+def array_maker(body: Term) -> Call | None:
+    """The first call in a term that gives a new array."""
     for node in walk(body):
         if not isinstance(node, Call):
             continue
-        if node.op.definition and (inner := vector_obstacle(node.op.definition.body)):
+        if node.op.definition and (inner := array_maker(node.op.definition.body)):
             return inner
         if has_array(node.type) and node.op not in (INDEX, FIELD):
-            return f"it makes an array, with {node.op.name}"
+            return node
     return None
 
 

@@ -121,3 +121,27 @@ def test_an_accelerator_s_plan_gets_back_the_double_buffers_that_it_lacks(lift):
     assert report["remedies"][0]["rewrites"][0].startswith("double-buffer(")
     better = lift(f"run {line} --random --plan better.json --json").json["report"]
     assert better["seconds"] == report["improved_seconds"] < report["seconds"]
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "reason", "culprit"),
+    [
+        ("Reduce((a, x) => a * a + x, 0)", "", "its step is not Add", "a * a + x"),
+        ("Reduce((a, x) => a + x * x, 0)", "--exact", "would change its rounding", "a + x * x"),
+        ("Scan((a, x) => Sqrt(a + x), 0)", "", "needs the result of the one before", "Scan("),
+        ("Map(x => ([x, 2, x] >> Scan(Sub, 1))[2] * x)", "", "an array, with Scan", "Scan("),
+        ("Map(x => x * x + 1)", "", None, None),
+    ],
+)
+def test_what_keeps_a_hot_loop_scalar_is_shown_at_its_place(lift, body, options, reason, culprit):
+    line = f"  xs >> {body}"
+    Path("f.lift").write_text(f"def f(xs: [N]Float32) =\n{line}\n")
+    arguments = f"f.lift --size N=100000 --target c {options}"
+    loops = lift(f"derive {arguments} --json").json["scalar_loops"]
+    assert [reason in loop["reason"] for loop in loops] == [True] * bool(reason)
+    if reason:
+        column = line.index(culprit) + 1
+        assert [loops[0][key] for key in ("file", "line", "column")] == ["f.lift", 2, column]
+        shown = f"f.lift:2:{column}: {loops[0]['reason']}"
+        commands = ["derive", "derive --summary", *["advise"] * bool(options)]
+        assert all(shown in lift(f"{command} {arguments}").out for command in commands)

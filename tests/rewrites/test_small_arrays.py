@@ -170,18 +170,3 @@ def test_a_long_array_is_refused():
     source = "def f(xs: [4]Int) = Generate(4, i => Generate(300, j => xs[i] + j))"
     with pytest.raises(RewriteError, match="256 items"):
         lift.parse(source).rewrite("scalarise", loop="i")
-
-
-@pytest.mark.parametrize(
-    ("body", "note"),
-    [
-        ("xs >> Map(x => (Generate(5, k => x * k) >> Scan(Sub, 1))[4] * x)", "it makes an array"),
-        ("xs >> Reduce((a, x) => a * a + x, 0)", "each step needs the result of the one before"),
-        ("xs >> Map(x => x * x + 1)", None),
-    ],
-)
-def test_a_derivation_says_why_a_hot_loop_stays_scalar(body, note):
-    xs = np.zeros(100_000, np.int32)
-    compiled = lift.parse(f"def f(xs: [N]Int) = {body}").compile(xs, target="c")
-    notes = [text for _, text in compiled._compilation.derivation.notes if "stays scalar" in text]
-    assert [note in text for text in notes] == [True] * bool(note)

@@ -9,21 +9,18 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from lift.analysis.accesses import SHORT_FOLD, frequency, has_loop, trip_count
+from lift.analysis.accesses import SHORT_FOLD, has_loop, trip_count
 from lift.analysis.cost import arithmetic, longest_chunk, longest_sum, operations_and_reads
-from lift.analysis.locality import CHANNELS
-from lift.ir.nests import Nest, as_scalars, loop_of, vector_obstacle
+from lift.ir.nests import Nest, as_scalars, loop_of
 from lift.ir.patterns import (
     FOLD,
     GENERATE,
-    GENERATE_PAR,
     GENERATE_UNROLL,
-    GENERATE_VEC,
     REDUCE_BY_INDEX,
     SCAN,
 )
 from lift.ir.primitives import is_call, is_read
-from lift.ir.terms import Call, Lam, Term, walk
+from lift.ir.terms import Call, Term, walk
 from lift.ir.types import Scalar, has_array
 from lift.rewrites.decisions import around
 from lift.rewrites.rules.folds import regroupable
@@ -47,25 +44,6 @@ def schedule_stage(cursor: Cursor) -> None:
     while loop := cursor.next_loop():
         if not cursor.tries(_schedule_nest if loop.op is GENERATE else _schedule_fold, loop):
             cursor.settled.add(label(loop))
-    if cursor.operations >= cursor.machine.grain and (why := _why_scalar(cursor.term)):
-        cursor.note(why)
-
-
-def _why_scalar(stage: Term) -> str | None:
-    """What keeps the loop that does most of a stage's arithmetic out of vectors, if anything."""
-    path = [stage]
-    while has_loop(term := path[-1]):
-        if is_call(term, GENERATE_VEC):
-            return None
-        path.append(max(term.children, key=lambda each: frequency(term, each) * arithmetic(each)))
-    nests = [term for term in path if is_call(term, GENERATE, GENERATE_PAR)]
-    if rows := [term for term in nests if trip_count(term) > CHANNELS]:
-        loop, body = loop_of(rows[-1])
-        obstacle = vector_obstacle(as_scalars(body)) or "vectors were not estimated to pay"
-        return f"the loop {loop.name} stays scalar, since {obstacle}"
-    if any(isinstance(term, Lam) for term in path):
-        return "it stays scalar, since each step needs the result of the one before"
-    return None
 
 
 def _fed_directly(stage: Term) -> Iterator[str]:
