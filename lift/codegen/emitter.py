@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -139,8 +140,14 @@ class Emitter:
         return self.bind(result, "t") if result.depth > MAX_DEPTH else result
 
     def arithmetic(self, name: str, args: Sequence[Expr], type: Scalar) -> Expr:
-        """An operation of the language. Vectors of integers shift and divide without tests."""
+        """An operation of the language. On vectors, a constant operand saves tests."""
         a, b = args[0], args[-1]
+        if name in ("Min", "Max") and type.is_float and a.lanes != b.lanes:
+            # A bound needs no test for NaN. Of two zeros the second is chosen, so 0 stays second.
+            bound, value = (a, b) if a.lanes == 1 else (b, a)
+            is_number = isinstance(bound, ir.Constant) and not math.isnan(bound.value)
+            if isinstance(bound, ir.Constant) and is_number and (bound is a or bound.value):
+                return self.op("lesser" if name == "Min" else "greater", [bound, value], type)
         if not type.is_integer or a.lanes == b.lanes == 1:
             return self.op(name, args, type)
         if not isinstance(b, ir.Constant):

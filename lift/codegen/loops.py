@@ -106,7 +106,7 @@ class Load(Expr):
 class Op(Expr):
     """A scalar primitive by name, or `cast`, `select`, `splat`, `vector`, `lane`, `shuffle`,
     `and`, `any`; C's own `>>`, `<<` and `/`; and `shorten`, `encode` and `decode` for the bits of a
-    narrow float."""
+    narrow float. `lesser` and `greater` give their second operand if either is NaN."""
 
     name: str
     args: tuple[Expr, ...]

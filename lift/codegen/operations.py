@@ -54,6 +54,11 @@ _EXTREMES = {
     256: ("__AVX2__", "256(x, y)"),
     512: ("__AVX512BW__", "512_mask(x, y, x, -1)"),
 }
+_FLOAT_EXTREMES = {
+    128: ("__SSE2__", "(a, b)"),
+    256: ("__AVX__", "256(a, b)"),
+    512: ("__AVX512F__", "512_mask(a, b, a, -1, 4)"),
+}
 _ROUNDINGS = {
     128: ("__SSE4_1__", "round{kind}(a, {mode})"),
     256: ("__AVX__", "round{kind}256(a, {mode})"),
@@ -382,11 +387,11 @@ class Operations:
             return dialect.multiply_add(result, lanes)
         if name == "select":
             return choose(self._mask("a", BOOL, result, lanes), "b", "c")
-        if name in ("Min", "Max"):
-            test = f"a {'<' if name == 'Min' else '>'} b"
-            if result.is_float:
+        if name in ("Min", "Max", "lesser", "greater"):
+            which, test = ("min", "a < b") if name in ("Min", "lesser") else ("max", "a > b")
+            if result.is_float and name in OPERATIONS:
                 return choose(f"({test}) | (a != a)", "a", "b")
-            return conditional(self._extreme(name, result, lanes), choose(test, "a", "b"))
+            return conditional(self._extreme(which, result, lanes), choose(test, "a", "b"))
         if name == "Abs" and result.is_float and lanes > 1:
             keep = integer_literal(mask_of(result).limits[1], mask_of(result))
             cleared = f"{dialect.reinterpret(mask_type, 'a')} & {keep}"
@@ -411,13 +416,19 @@ class Operations:
         return self._scalar_body(name, result)
 
     def _extreme(self, name: str, scalar: Scalar, lanes: int) -> dict[str, str]:
-        """x86's minimum or maximum of integers, which GCC doesn't find in a choice by a mask."""
+        """x86's minimum or maximum, which GCC doesn't find in a choice by a mask."""
         bits = scalar.bits * lanes
-        if not (isinstance(self.dialect, C) and bits in _EXTREMES and scalar.bits < 64):
+        if not (isinstance(self.dialect, C) and bits in _EXTREMES):
+            return {}
+        if scalar.is_float:
+            feature, call = _FLOAT_EXTREMES[bits]
+            code = f"return __builtin_ia32_{name}{'pd' if scalar.bits == 64 else 'ps'}{call};"
+            return {f"defined({feature}) && !defined(__clang__)": code}
+        if scalar.bits == 64:
             return {}
         feature, call = _EXTREMES[bits]
         element, letter = {8: ("char", "b"), 16: ("short", "w"), 32: ("int", "d")}[scalar.bits]
-        instruction = f"p{name.lower()}{'u' if scalar.kind == 'uint' else 's'}{letter}"
+        instruction = f"p{name}{'u' if scalar.kind == 'uint' else 's'}{letter}"
         return {
             f"defined({feature}) && !defined(__clang__)": (
                 f"typedef {element} plain __attribute__((vector_size({bits // 8})));\n"
@@ -439,11 +450,9 @@ class Operations:
         if least == 0 and target.bits <= 16:
             # Both limits are floats, so a clamp will do, and it takes NaN to the lower one.
             zero, top = splat("0", source), splat(f"{most}.0f", source)
-            return (
-                f"a = {choose(f'a > {zero}', 'a', zero, source)};\n"
-                f"a = {choose(f'a < {top}', 'a', top, source)};\n"
-                f"return {self._convert('a', source, target, lanes)};"
-            )
+            above = self.apply("greater", ["a", zero], [source] * 2, source, lanes)
+            inside = self.apply("lesser", [above, top], [source] * 2, source, lanes)
+            return f"return {self._convert(inside, source, target, lanes)};"
         low, high = (splat(integer_literal(limit, target), target) for limit in (least, most))
         inside = choose("(a > least) & (a < beyond)", "a", splat("0", source), source)
         floats, integers = self.type(source, lanes), self.type(target, lanes)

@@ -1,6 +1,7 @@
 """The inline elementary functions: their error over all exponents, and their special values."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lift
 from lift.driver.targets import CTarget
-from lift.ir.types import FLOAT64
-from lift.rewrites.rules import polynomials
+from lift.ir.scalars import OPERATIONS
 from lift.runtime.toolchain import c_toolchain
 
-FUNCTIONS = [name for name in polynomials.functions() if name != "Pow"]
+FUNCTIONS = [name for name, op in OPERATIONS.items() if op.is_elementary and len(op.params) == 1]
 PAGE = (Path(__file__).parents[2] / "docs" / "accuracy.md").read_text("utf-8")
 BOUNDS = {name: float(ulps) for name, ulps in re.findall(r"\| `(\w+)` \| ([\d.]+) \|", PAGE)}
 DOUBLE_BOUNDS = {
@@ -70,6 +70,22 @@ def test_the_bound_holds_without_fused_multiply_adds(name):
     assert_within_its_bound(name, xs, last.program.interpret(xs))
 
 
+def long_erf(xs, complement):
+    """In `longdouble`, which SciPy lacks: a series below 1.25, and a continued fraction beyond."""
+    a = np.minimum(np.abs(xs), 30)
+    term, total, fraction = a, a, a
+    for k in range(1, 40):
+        term = term * 2 * a * a / (2 * k + 1)
+        total = total + term
+    for k in range(250, 0, -1):
+        fraction = a + k / 2 / fraction
+    high = np.floor(a * 2**20) / 2**20
+    scale = np.exp(-high * high) * np.exp((high - a) * (high + a)) / np.sqrt(np.arccos(a * 0 - 1))
+    erf = np.where(a < 1.25, 2 * total * scale, 1 - scale / fraction)
+    erfc = np.where(a < 1.25, 1 - erf, scale / fraction)
+    return np.where(xs < 0, 2 - erfc, erfc) if complement else np.copysign(erf, xs)
+
+
 def double_sweep():
     """As `sweep`, with random fractions, which are densest where the polynomials are at work."""
     numbers = np.random.default_rng(0)
@@ -87,13 +103,16 @@ def double_sweep():
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="it needs a wider float as truth")
-@pytest.mark.parametrize("name", polynomials.functions(FLOAT64))
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_documented_bound_holds_in_float64(name):
     xs = double_sweep()
     if name in ("Sin", "Cos"):
         xs = xs[~(np.abs(xs) > 25000)]
+    truth = TRUTHS[name]
+    if name in ("Erf", "Erfc"):
+        xs, truth = xs[::31], partial(long_erf, complement=name == "Erfc")
     with np.errstate(all="ignore"):
-        exact = TRUTHS[name](xs.astype(np.longdouble))
+        exact = truth(xs.astype(np.longdouble))
         rounded = exact.astype(np.float64)
     special = ~np.isfinite(rounded) | (exact == 0)
     ulps = 2.0 ** np.maximum(np.frexp(exact[~special])[1] - 53, -1074)
@@ -139,6 +158,33 @@ def test_powers_keep_their_bound_and_their_special_values(target):
     with np.errstate(all="ignore"):
         assert_allclose(run(power, xs, ys, target=target), xs.astype(np.float64) ** ys, rtol=5e-7)
     assert_array_equal(run(power, np.float32([9, 3] * 8), np.float32([0.5, 3] * 8)), [3, 27] * 8)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="it needs a wider float as truth")
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("Atan2", np.float32), ("Atan2", np.float64), ("Pow", np.float64)]
+)
+def test_functions_of_two_arguments(name, dtype):
+    numbers, format = np.random.default_rng(0), np.finfo(dtype)
+    edges = [0, format.smallest_subnormal, format.tiny, 0.5, 0.75, 1, 3, format.max, np.inf, np.nan]
+    xs = 2 ** np.concatenate([numbers.uniform(-n, n, 50_000) for n in (1, 4, format.maxexp / 4)])
+    xs *= numbers.choice([1, -1 if name == "Atan2" else 1], len(xs))
+    pairs = xs, numbers.uniform(-4.1, 4.1, len(xs))
+    grid = np.meshgrid(*[[*edges, *np.negative(edges)]] * 2)
+    xs, ys = (dtype(np.append(*both)) for both in zip(pairs, grid, strict=True))
+    with np.errstate(all="ignore"):
+        exact = (np.arctan2 if name == "Atan2" else np.power)(np.longdouble(xs), np.longdouble(ys))
+        rounded = exact.astype(dtype)
+    special = ~np.isfinite(rounded) | (rounded == 0)
+    powers = np.maximum(np.frexp(exact[~special])[1] - 1, format.minexp) - format.nmant
+    builds = [lift.parse(f"Zip(xs, ys) >> Map({name})").compile(xs, ys, target=t) for t in TARGETS]
+    assert rules_of(builds[-1])[-1] == "polynomials"
+    for function in (*builds, builds[-1].derivation[-1].program.interpret):
+        actual = function(xs, ys)
+        assert_array_equal(actual[special], rounded[special])
+        assert_array_equal(np.signbit(actual[rounded == 0]), np.signbit(rounded[rounded == 0]))
+        errors = np.abs(actual[~special] - exact[~special]) / 2.0**powers
+        assert errors.max() <= (BOUNDS if dtype == np.float32 else DOUBLE_BOUNDS)[name]
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -9,7 +9,6 @@ from typing import TypeGuard
 from lift.ir.errors import RewriteError
 from lift.ir.patterns import GENERATE_VEC
 from lift.ir.primitives import is_call
-from lift.ir.scalars import OPERATIONS
 from lift.ir.terms import Call, Function, Term, let, substitute, transform, walk
 from lift.ir.types import FLOAT32, FLOAT64, Type
 from lift.rewrites.rule import Context, examples, rule
@@ -25,20 +24,12 @@ def _library(type: Type) -> Module:
 
 
 @cache
-def functions(type: Type = FLOAT32) -> list[str]:
-    """Those for which the type's library has a def, such as `InlineExp` for `Exp`."""
-    return [name for name in OPERATIONS if f"Inline{name}" in _library(type).visible()]
-
-
-@cache
 def _approximation(name: str, type: Type) -> Function:
     return open_entry(_library(type).entry(f"Inline{name}")).function
 
 
 def _is_elementary(term: Term) -> TypeGuard[Call]:
-    if not (isinstance(term, Call) and term.op.is_elementary and term.type in _FILES):
-        return False
-    return term.op.name in functions(term.type)
+    return isinstance(term, Call) and term.op.is_elementary and term.type in _FILES
 
 
 def calls_in_vectors(program: Term) -> list[Call]:
@@ -70,23 +61,21 @@ def _inline(wanted: set[tuple[str, Type]], term: Term) -> Term | None:
            Sin(W[i][0][j]) + Cos(W[i][1][j]) + Erf(W[i][2][j])))""",
         "Generate(N, i => GenerateVec(4, j => Expm1(W[i][0][j] / 8) + Erfc(W[i][1][j])))",
         "Generate(N, i => GenerateVec(4, j => Log1p(Abs(W[i][0][j]))))",
+        "Generate(N, i => GenerateVec(4, j => Atan2(W[i][0][j], W[i][1][j])))",
         types=["Float32", "Float64"],
     ),
 )
 def polynomials(program: Term, context: Context) -> Term:
-    """Exp, Expm1, Log, Log1p, Log2, Tanh, Erf, Erfc, Sin, Cos and Pow of a Float32 become
-    arithmetic on its value and its bits, and so do all but Erf, Erfc and Pow of a Float64. A
-    function that a vector loop calls is replaced in scalar code too, so that it has one value. The
-    last digit may change, so `exact` rules this out. The equation shows how Exp's argument is made
-    small; a polynomial then takes the place of the Exp on the right.
+    """Exp, Expm1, Log, Log1p, Log2, Tanh, Erf, Erfc, Sin, Cos, Atan2 and Pow of a Float32 or a
+    Float64 become arithmetic on its value and its bits. A function that a vector loop calls is
+    replaced in scalar code too, so that it has one value. The last digit may change, so `exact`
+    rules this out. The equation shows how Exp's argument is made small; a polynomial then takes the
+    place of the Exp on the right.
 
     GenerateVec(8, i => Exp(xs[i]))
     ~> GenerateVec(8, i =>
          let m = Round(xs[i] / Log(2)) in Exp(xs[i] - m * Log(2)) * Pow(2, m))
     """
     if not (wanted := {(call.op.name, call.type) for call in calls_in_vectors(program)}):
-        single, double = (", ".join(functions(type)) for type in _FILES)
-        raise RewriteError(
-            f"no vector loop has any of {single} on a Float32, or any of {double} on a Float64"
-        )
+        raise RewriteError("no vector loop has an elementary function of a Float32 or a Float64")
     return transform(program, partial(_inline, wanted))
