@@ -19,12 +19,12 @@ from lift.ir.patterns import GENERATE, GENERATE_PAR
 from lift.ir.primitives import is_call
 from lift.ir.terms import walk
 from lift.rewrites.derivation import Derivation, Rewrite
+from lift.rewrites.schedules.arranging import arrange_stages
 from lift.rewrites.schedules.cpu import schedule as cpu
 from lift.rewrites.schedules.cpu.instructions import inline_maths
 from lift.rewrites.schedules.cpu.moves import parallelise
 from lift.rewrites.schedules.cpu.reductions import chunk_reductions
 from lift.rewrites.schedules.cursor import Cursor
-from lift.rewrites.schedules.fusion import arrange_stages
 from lift.rewrites.schedules.gpu import schedule as gpu
 from lift.rewrites.schedules.stages import each_stage
 from lift.rewrites.strategy import Strategy, apply, attempt, none
@@ -128,7 +128,7 @@ def _in_index_form(derivation: Derivation) -> Derivation:
     if any(step.rule == "index-form" for step in derivation.steps):
         return derivation
     is_by_hand = is_lowered(derivation.function.body)
-    return attempt(apply("index-form") >> (none if is_by_hand else arrange_stages()))(derivation)
+    return attempt(apply("index-form") >> (none if is_by_hand else arrange_stages))(derivation)
 
 
 def _faults_by_stage(

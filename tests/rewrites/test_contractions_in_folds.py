@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from backends import AVX2, AVX512, TARGETS, TINY, rules_of, whole_numbers
+from scipy.special import softmax
 
 import lift
 from lift.driver.targets import CTarget
@@ -107,3 +108,28 @@ def test_a_product_under_a_branch_is_tiled_if_that_pays(test, row, is_tiled):
     product = np.roll(A, int(row != "i"), 0) @ B.T
     np.testing.assert_array_equal(compiled(A, B), np.where(holds, product, 1))
     assert ("mask-fold" in rules_of(compiled)) == is_tiled
+
+
+X = whole_numbers(301, 128)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("X >> Transpose >> Map(Reduce(Min, Inf)) >> Sum", X.min(0).sum()),
+        ("MMMul(X, X) >> Map(Scan(Add, 0.0))", (X @ X.T).cumsum(1)),
+    ],
+    ids=["a fold down columns", "a product in a scan"],
+)
+def test_a_fold_is_not_left_where_it_has_no_tiles(body, expected):
+    program = lift.parse(f"def f(X: [M][K]Float32) = {body}")
+    compiled = program.compile(X, target=CTarget(c_toolchain(), AVX2))
+    assert "store-fold" in rules_of(compiled)
+    np.testing.assert_array_equal(compiled(X), expected)
+
+
+def test_the_work_that_a_row_shares_is_not_repeated_for_each_column():
+    body = "X >> Map(Softmax) >> Map2D(Relu) >> Transpose >> Map(Sum)"
+    compiled = lift.parse(f'import "nn.lift"\ndef f(X) = {body}').compile(X, target="c")
+    assert compiled.stats.temporary_bytes >= X.nbytes
+    np.testing.assert_allclose(compiled(X), softmax(X, axis=1).sum(0), rtol=1e-5)

@@ -19,8 +19,8 @@ from lift.rewrites.catalogue import Catalogue
 from lift.rewrites.convolution.transforms import Transform, winograd_scheme, written_out
 from lift.rewrites.decisions import Decider
 from lift.rewrites.derivation import Derivation
+from lift.rewrites.schedules.arranging import arrange_stages
 from lift.rewrites.schedules.convolutions import choose_algorithms
-from lift.rewrites.schedules.fusion import arrange_stages
 from lift.strategies import Strategy, apply, default
 from lift.syntax.entry import open_entry
 from lift.syntax.modules import load_text
@@ -257,9 +257,7 @@ def chosen(channels, side, filters, kernel=3, batch=1, bound=True, type="Float32
     inputs += f"w: [{filters}][{channels}][{kernel}][{kernel}]{type}"
     function = open_entry(load_text(f"def f({inputs}) = {body}").entry()).function
     start = Derivation(function, Catalogue(), AVX2, constants=frozenset("w" * bound))
-    steps = (apply("index-form") >> arrange_stages() >> choose_algorithms)(
-        replace(start, **options)
-    )
+    steps = (apply("index-form") >> arrange_stages >> choose_algorithms)(replace(start, **options))
     return [(s.rule, s.parameters.get("tile")) for s in steps.steps if "arrays" in s.parameters]
 
 

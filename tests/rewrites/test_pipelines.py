@@ -236,3 +236,28 @@ def test_a_loop_may_have_the_name_of_another_variable():
     )
     t = (a * a + 1) / 4 + a / 2
     assert_array_equal(compile_for(AVX512, source, a)(a), t[:-2] + t[1:-1] + t[2:])
+
+
+def test_a_batch_of_images_goes_strip_by_strip():
+    images, weights = whole_numbers(3, 101, 75), whole_numbers(3, 3, dtype=int)
+    compiled = compile_for(SMALL, "images" + f" >> Map({stencil(weights)})" * 2, images)
+    expected = [correlate(correlate(image, weights), weights) for image in images]
+    assert_array_equal(compiled(images), expected)
+    assert compiled.stats.temporary_bytes < images.nbytes / 2
+
+
+def test_distances_that_outgrow_the_caches_are_never_stored_whole():
+    source = "A >> Map(p => B >> Map(q => VVSub(p, q) >> Map(d => d * d) >> Sum)) >> Map(ArgMin)"
+    A, B = whole_numbers(1203, 11), whole_numbers(301, 11, seed=1)
+    compiled = compile_for(replace(SMALL, l3_bytes=128 << 10), source, A, B)
+    assert_array_equal(compiled(A, B), ((A[:, None] - B) ** 2).sum(-1).argmin(1))
+    assert compiled.stats.temporary_bytes < 4 * 1203 * 301 / 2
+
+
+@pytest.mark.parametrize(("f", "is_fused"), [("x * x", True), ("x / (1 + x * x) / 3", False)])
+def test_a_stencil_recomputes_only_what_costs_less_than_keeping_it(f, is_fused):
+    source = f"let t = xs >> Map(x => {f}) in t >> Slide(5, 1) >> Map(Sum)"
+    steps = compile_for(AVX2, source, whole_numbers(100)).derivation
+    assert (
+        any("t" in step.parameters["arrays"] for step in steps if step.rule == "fuse") == is_fused
+    )

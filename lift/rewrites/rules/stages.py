@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
+from lift.analysis.accesses import reads
 from lift.ir import patterns as p
 from lift.ir.bounds import check_indices
 from lift.ir.errors import RewriteError
@@ -43,13 +44,23 @@ from lift.rewrites.rule import Context, examples, name_list, positive, rule
 from lift.rewrites.rules.fusion import has_bindings
 
 
-def rows_read(term: Term, array: Var) -> list[Size] | None:
-    """The first index of each use of an array in a term; None if one use takes it whole."""
+def rows_read(term: Term, array: Var, leading: Sequence[Size] = ()) -> list[Size] | None:
+    """The index that follows the `leading` ones in each use of an array in a term.
+
+    None if one use has other leading indices, or no more than those.
+    """
     nodes = list(walk(term))
-    rows = [node.args[1] for node in nodes if is_call(node, INDEX) and node.args[0] is array]
+    rows = [node.children[1] for node in nodes if _is_row(node, array, leading)]
     if len(rows) != sum(node is array for node in nodes):
         return None
     return [row.size for row in rows if isinstance(row, Idx)]
+
+
+def _is_row(node: Term, array: Var, leading: Sequence[Size]) -> bool:
+    if not is_call(node, INDEX):
+        return False
+    root, indices = indexed(node.args[0])
+    return root is array and [i.size if isinstance(i, Idx) else i for i in indices] == [*leading]
 
 
 @rule(
@@ -65,12 +76,21 @@ def rows_read(term: Term, array: Var) -> list[Size] | None:
            Generate(N, o => Generate(3, j => t[Min(Max(o + j - 1, 0), N - 1)]))""",
         array=["t"],
         loop="o",
+    )
+    + examples(
+        """let t = A >> Map2D(H) in
+           Generate(M, b => Generate(K - 1, o => G(t[b][o], t[b][o + 1])))""",
+        setup=[{"rule": "index-form"}],
+        array=["t"],
+        dimension=[1],
+        loop="o",
     ),
 )
-def compute_at(term: Call, context: Context, array: Any) -> Term:
+def compute_at(term: Call, context: Context, array: Any, dimension: int = 0) -> Term:
     """Computes an earlier stage inside a loop: each iteration computes only the rows that it reads,
     which the rule infers. After a split, this is overlapped tiling. The stage is removed if nothing
-    else reads it. The equation shows chunks of 8 that read two rows ahead.
+    else reads it. The rows may lie along a later `dimension`, as in a batch of images, if the loops
+    around settle the earlier indices. The equation shows chunks of 8 that read two rows ahead.
 
     let t = Generate(n, f) in Generate(m, o => Generate(8, i =>
       g(t[Min(8 * o + i, n - 1)], t[Min(8 * o + i + 2, n - 1)])))
@@ -83,8 +103,9 @@ def compute_at(term: Call, context: Context, array: Any) -> Term:
     found = [(v, value) for v, value in context.stages if v.name == array and v in body.free]
     if not found or not is_call(producer := found[0][1], p.GENERATE):
         raise RewriteError(f"the loop reads no stage called {array} that is a plain Generate")
-    stored, length = found[0][0], p.length_of(producer)
-    rows = rows_read(body, stored)
+    stored = found[0][0]
+    producer, leading = _slice(producer, stored, term, dimension)
+    rows, length = rows_read(body, stored, leading), p.length_of(producer)
     region = window(rows, loop.index) if rows and context.proves(compare(length, ">", 0)) else None
     if region is None:
         raise RewriteError(f"the rows of {array} that an iteration reads can't be bounded")
@@ -98,10 +119,25 @@ def compute_at(term: Call, context: Context, array: Any) -> Term:
     local = Var(context.fresh(f"{array}_part"), part.type)
 
     def redirect(node: Term) -> Term | None:
-        is_use = is_call(node, INDEX) and node.args[0] is stored
+        is_use = _is_row(node, stored, leading)
         return element(local, size_of(node.children[1]) - start) if is_use else None
 
     return p.generate(loop.index, let([(local, part)], transform(body, redirect)), term.op)
+
+
+def _slice(producer: Call, array: Var, loop: Term, dimension: int) -> tuple[Call, list[Size]]:
+    """The part of a stage that a loop reads, at the leading indices that its first read has."""
+    if type(dimension) is not int or dimension < 0:
+        raise RewriteError(f"the dimension is counted from 0, and can't be {dimension!r}")
+    first = next((read.indices for read in reads(loop) if read.array is array), ())
+    leading = list(first[:dimension])
+    if len(leading) < dimension or not all(index.symbols <= loop.free for index in leading):
+        raise RewriteError(f"the loops around don't settle {dimension} indices of {array.name}")
+    for index in leading:
+        if not is_call(inner := instantiate(producer.args[1], Idx(index)), p.GENERATE):
+            raise RewriteError(f"{array.name} has no plain loop over dimension {dimension}")
+        producer = inner
+    return producer, leading
 
 
 def _windows(site: SearchSite) -> Iterator[Parameters]:

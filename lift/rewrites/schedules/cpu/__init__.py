@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from lift.rewrites.schedules.arranging import arrange_stages
 from lift.rewrites.schedules.convolutions import choose_algorithms
-from lift.rewrites.schedules.cpu.contractions import expose_contractions
 from lift.rewrites.schedules.cpu.instructions import inline_maths, narrow_integers, pair_products
 from lift.rewrites.schedules.cpu.layouts import choose_innermost
 from lift.rewrites.schedules.cpu.partial_evaluation import specialise_steps, tabulate
 from lift.rewrites.schedules.cpu.pipelines import plan_pipelines
 from lift.rewrites.schedules.cpu.reductions import chunk_reductions
 from lift.rewrites.schedules.cpu.schedule import schedule_stage
+from lift.rewrites.schedules.cpu.storing import store_parts
 from lift.rewrites.schedules.cpu.tiles import best_tile
-from lift.rewrites.schedules.fusion import arrange_stages
 from lift.rewrites.schedules.ranges import mask_ranges, narrow_ranges
 from lift.rewrites.schedules.reductions import cascade_long_sums
 from lift.rewrites.schedules.stages import each_stage
@@ -24,8 +24,8 @@ cpu_schedule = (
     >> at_typical_sizes
     >> specialise_steps
     # Fuse, and choose an algorithm for each stage that is left.
-    >> arrange_stages()
-    >> expose_contractions
+    >> arrange_stages
+    >> store_parts
     >> tabulate
     >> precompute
     >> choose_algorithms

@@ -10,25 +10,29 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from lift.analysis.accesses import reads, trip_count
+from lift.analysis.accesses import trip_count
 from lift.analysis.contractions import reuses
-from lift.analysis.cost import Work, arithmetic, round_trip
+from lift.analysis.cost import ADDRESSING, Work, arithmetic, fits_cache, round_trip
+from lift.analysis.locality import transposed_loop
 from lift.ir.errors import RewriteError
-from lift.ir.nests import Nest, loop_of
-from lift.ir.patterns import GENERATE, UNZIP
+from lift.ir.memo import cached_property
+from lift.ir.nests import Loop, Nest, loop_of
+from lift.ir.patterns import GENERATE, UNZIP, tabulate
 from lift.ir.primitives import is_call
 from lift.ir.regions import window
-from lift.ir.sizes import Symbol
-from lift.ir.terms import Call, Term, Var, unlet, walk
+from lift.ir.sizes import Symbol, size
+from lift.ir.terms import Call, Idx, Term, Var, instantiate, unlet, walk
 from lift.ir.types import byte_size
 from lift.rewrites.decisions import around, either
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.rules.loops import has_tail
 from lift.rewrites.rules.separable import stencil_of
 from lift.rewrites.rules.stages import rows_read
+from lift.rewrites.schedules.cpu.prices import core_cycles
 from lift.rewrites.schedules.cpu.restructuring import delinearise
 from lift.rewrites.schedules.cpu.unroll_and_jam import ROWS, can_jam, rows_overlap
 from lift.rewrites.schedules.cursor import Cursor, label, readers_of
+from lift.rewrites.schedules.fusion import MAX_STORED_BYTES
 from lift.rewrites.schedules.storage import go_by_pixels, is_large, merge, result_groups
 from lift.rewrites.schedules.tables import table_in_blocks
 from lift.rewrites.strategy import Strategy
@@ -69,19 +73,30 @@ def _separate(cursor: Cursor) -> None:
             cursor.do("separate", label(cursor.term), reason, optional=True)
 
 
-def _outer_loop(stage: Term) -> Call | None:
-    """The loop over a stage's rows, unless the stage is a product, which has tiles of its own."""
-    loop = stage.args[0] if is_call(stage, UNZIP) else stage
-    if not is_call(loop, GENERATE) or trip_count(loop) == 0:
-        return None
+def _rows_loop(stage: Term, depth: int = 0) -> Call | None:
+    """The loop over a stage's rows, which in a batch lies inside `depth` others."""
+    loop = stage.args[0] if is_call(stage, UNZIP) and not depth else stage
+    for _ in range(depth):
+        if not is_call(loop, GENERATE):
+            return None
+        loop = loop_of(loop)[1]
+    return loop if is_call(loop, GENERATE) and trip_count(loop) > 0 else None
+
+
+def _is_product(loop: Term) -> bool:
     nest = Nest.of(loop)
-    is_product = reuses(nest.body, *(each.index for each in nest.loops))
-    return None if is_product and not table_in_blocks(loop) else loop
+    return reuses(nest.body, *(each.index for each in nest.loops)) and not table_in_blocks(loop)
+
+
+def _goes_by_rows(stage: Term) -> bool:
+    """A product and a transposition have tiles of their own."""
+    is_tiled = _is_product(stage) or transposed_loop(Nest.of(stage, [GENERATE]))
+    return _rows_loop(stage) is stage and not is_tiled
 
 
 def _merge_results(cursor: Cursor) -> None:
     """Results that read the same large array, row for row, share one pass over it."""
-    for members in result_groups(cursor, lambda stage: _outer_loop(stage) is stage):
+    for members in result_groups(cursor, _goes_by_rows):
         names, stages = list(members), list(members.values())
         if not cursor.derivation.decide(f"merge {', '.join(names)}", True, either):
             continue
@@ -98,17 +113,54 @@ def _merge_results(cursor: Cursor) -> None:
 class _Member:
     """A stage in a group: a strip of `h` rows needs `scale * (h - 1) + first` to `last` of its."""
 
+    cursor: Cursor
+    array: Var
+    batch: tuple[Loop, ...]
     loop: Call
-    row_bytes: float
-    row_cycles: float
-    row_traffic: float
-    """The cycles that a row takes to go to memory and back, if the whole stage is stored."""
     scale: int = 1
     first: int = 0
     last: int = 0
 
     def rows(self, height: int) -> int:
         return abs(self.scale) * (height - 1) + self.last - self.first + 1
+
+    @property
+    def images(self) -> int:
+        return math.prod(loop.extent for loop in self.batch)
+
+    @property
+    def row_bytes(self) -> float:
+        return byte_size(self.array.type) / self.images / trip_count(self.loop)
+
+    @cached_property
+    def is_product(self) -> bool:
+        return _is_product(self.loop)
+
+    @cached_property
+    def row_cycles(self) -> float:
+        return core_cycles(self.cursor, self.loop) / trip_count(self.loop)
+
+    @property
+    def row_traffic(self) -> float:
+        """The cycles that a row takes to go to memory and back, if the whole stage is stored."""
+        stored, machine = byte_size(self.array.type), self.cursor.machine
+        # Memory is a cost too: the larger an array, the more work it is worth not to store it.
+        scarcity = max(1, stored / MAX_STORED_BYTES)
+        return scarcity * round_trip(stored, machine).cycles(machine) * self.row_bytes / stored
+
+    def waste(self, height: int) -> float:
+        """The cycles that each strip repeats: its overlap, and the packing of a product."""
+        rows, needed = self.rows(height), abs(self.scale) * height
+        if not self.is_product:
+            return (rows - needed) * self.row_cycles if rows != needed else 0
+        own = tabulate(label(self.loop), rows, lambda r: instantiate(self.loop.args[1], Idx(r)))
+        # Inside a strip, not even bound weights are packed ahead.
+        plain = Cursor(replace(self.cursor.derivation, constants=frozenset()))
+        return max(0, core_cycles(plain, own) - needed * self.row_cycles)
+
+
+Group = dict[Var, _Member]
+"""The root first, and then the stages that its strips compute."""
 
 
 class _Strips:
@@ -123,9 +175,8 @@ class _Strips:
     def run(self) -> None:
         moved: set[Var] = set()
         for root in reversed(self._stages):
-            loop = None if root in moved else _outer_loop(self._stages[root])
-            if loop is not None:
-                group = self._grow({root: self._member(root, loop)})
+            if root not in moved and (member := self._member(root, self._depth(root))):
+                group = self._grow({root: member})
                 moved.update(group)
                 if len(group) > 1:
                     self._carry_out(root, group)
@@ -139,19 +190,28 @@ class _Strips:
             "it is a result": stage in self._results,
             "it is known before any call": self._cursor.is_constant(value),
             "it fits the cache": not is_large(stage, self._machine),
-            "it has no loop over rows, or is tiled as a product": _outer_loop(value) is None,
+            "it has no loop over rows": _rows_loop(value) is None,
             "its readers don't take it a few rows at a time, together": True,
         }
         return f"stored, since {next(reason for reason, holds in reasons.items() if holds)}"
 
-    def _member(self, var: Var, loop: Call) -> _Member:
-        machine, rows, stored = self._machine, trip_count(loop), byte_size(var.type)
-        work = Work(arithmetic(loop), vector_loads=sum(read.trips for read in reads(loop)))
-        cycles = work.cycles(machine) / (machine.vector_bytes / 4)
-        traffic = round_trip(stored, machine).cycles(machine)
-        return _Member(loop, stored / rows, cycles / rows, traffic / rows)
+    def _depth(self, root: Var) -> int:
+        """How many of its loops are a batch of images, each too large for the cache."""
+        loops, depth = Nest.of(self._stages[root], [GENERATE]).loops, 0
+        read = [v for v in self._stages[root].free if isinstance(v, Var) and v in self._stages]
+        image = max((byte_size(v.type) for v in read), default=0.0)
+        is_plain = not (_is_product(stage := self._stages[root]) or table_in_blocks(stage))
+        while is_plain and depth + 2 < len(loops):
+            if fits_cache(image := image / max(1, loops[depth].extent), self._machine):
+                break
+            depth += 1
+        return depth
 
-    def _grow(self, group: dict[Var, _Member]) -> dict[Var, _Member]:
+    def _member(self, var: Var, depth: int) -> _Member | None:
+        loop, batch = _rows_loop(self._stages[var], depth), Nest.of(self._stages[var]).loops[:depth]
+        return _Member(self._cursor, var, batch, loop) if loop and byte_size(var.type) else None
+
+    def _grow(self, group: Group) -> Group:
         """Take in producers, latest first, as long as each saves more than it costs."""
         declined: set[Symbol] = set()
         while len(group) < _MAX_GROUP:
@@ -168,25 +228,31 @@ class _Strips:
             else:
                 declined.add(producer)
                 if member:
-                    self._notes[producer] = "stored, since strips would overlap too much"
+                    self._notes[producer] = "stored, since strips would repeat too much work"
         return group
 
-    def _takes(self, group: dict[Var, _Member], producer: Var, member: _Member) -> bool:
-        gain = self._gain({**group, producer: member})
-        name, pays = f"{producer.name}: in strips", gain > self._gain(group)
+    def _takes(self, group: Group, producer: Var, member: _Member) -> bool:
+        gain = self._best({**group, producer: member})[0]
+        name, pays = f"{producer.name}: in strips", gain > self._best(group)[0]
         return gain > -math.inf and self._cursor.derivation.decide(name, pays, either)
 
-    def _placed(self, producer: Var, group: dict[Var, _Member]) -> _Member | None:
+    def _placed(self, producer: Var, group: Group) -> _Member | None:
         """The rows of a producer that the group's strips need, if only the group reads it."""
         value, readers = self._stages[producer], self._readers[producer]
         is_private = producer not in self._results and all(reader in group for reader in readers)
-        loop = _outer_loop(value) if is_private and is_large(producer, self._machine) else None
-        if loop is not value or loop is None or self._cursor.is_constant(value):
+        is_free = is_private and is_call(value, GENERATE) and not self._cursor.is_constant(value)
+        root = next(iter(group.values()))
+        member = self._member(producer, len(root.batch)) if is_free else None
+        if not member or not is_large(producer, self._machine) or trip_count(root.loop) < 2:
+            return None
+        # A product hides the traffic of the shared cache behind its arithmetic.
+        is_cached = byte_size(producer.type) <= self._machine.l3_bytes
+        if is_cached and any(each.is_product for each in (member, *group.values())):
             return None
         needs = []
         for reader in map(group.__getitem__, readers):
             own, body = loop_of(reader.loop)
-            rows = rows_read(body, producer)
+            rows = rows_read(body, producer, [size(loop.index) for loop in reader.batch])
             if not rows or not (region := window(rows, own.index)):
                 return None
             ends = sorted(region.step * row + region.start for row in (reader.first, reader.last))
@@ -194,34 +260,47 @@ class _Strips:
         scales, firsts, lasts = zip(*needs, strict=True)
         if len(set(scales)) > 1 or scales[0] == 0:
             return None
-        member = self._member(producer, loop)
         return replace(member, scale=scales[0], first=min(firsts), last=max(lasts))
 
-    def _height(self, group: dict[Var, _Member]) -> int:
-        """Enough rows that the overlap is small, as far as the cache and the cores allow."""
+    def _best(self, group: Group) -> tuple[float, int]:
+        """The most that strips gain, and their height. They fit a core's own cache, or its part of
+        the shared one, or else take no more memory than an array may."""
+        if len(group) == 1:
+            return 0, 0
+        machine = self._machine
+        rooms = machine.l2_bytes / 2, machine.l3_bytes / machine.cores, MAX_STORED_BYTES
+        heights = dict.fromkeys(self._height(group, room) for room in rooms)
+        gains = ((self._gain(group, height), height) for height in heights if height)
+        return max(gains, key=lambda each: each[0], default=(-math.inf, 0))
+
+    def _height(self, group: Group, room: float) -> int:
+        """Enough rows that the overlap is small, as far as the room and the cores allow."""
         root, *producers = group.values()
         fixed = sum(member.rows(1) * member.row_bytes for member in producers)
         each = sum(abs(member.scale) * member.row_bytes for member in producers)
         count = int(trip_count(root.loop))
-        fitting = int((self._machine.l2_bytes / 2 - fixed) // each) + 1
+        fitting = int((room - fixed) // each) + 1
         overlap = max(member.rows(1) / abs(member.scale) - 1 for member in producers)
         enough = math.ceil(max(overlap * _ROWS_PER_OVERLAP, self._machine.l1_bytes / 4 / each))
-        most = min(fitting, enough, max(1, count // (_STRIPS_PER_CORE * self._machine.cores)))
+        enough = count if any(member.is_product for member in group.values()) else enough
+        shared = count * root.images // (_STRIPS_PER_CORE * self._machine.cores)
+        most = min(fitting, enough, max(1, shared))
         return math.ceil(count / math.ceil(count / most)) if most > 0 else 0
 
-    def _gain(self, group: dict[Var, _Member]) -> float:
-        """The cycles that strips save for each row of the root: traffic, less recomputation."""
-        producers = list(group.values())[1:]
-        if not producers or not (height := self._height(group)):
-            return -math.inf if producers else 0
+    def _gain(self, group: Group, height: int) -> float:
+        """The cycles that strips save for each row of the root: traffic, less repeated work."""
+        machine, producers = self._machine, list(group.values())[1:]
         saved = sum(abs(m.scale) * m.row_traffic for m in producers)
-        return saved - sum(
-            (m.rows(height) / height - abs(m.scale)) * m.row_cycles for m in producers
-        )
+        held = sum(m.rows(height) * m.row_bytes for m in producers)
+        spilt = round_trip(held * machine.cores, machine).cycles(machine) / machine.cores
+        lost = 0 if fits_cache(held, machine) else spilt
+        if saved <= lost / height:
+            return saved - lost / height
+        return saved - (lost + sum(member.waste(height) for member in group.values())) / height
 
-    def _strip(self, loop: str, group: dict[Var, _Member]) -> tuple[int, list[Var]]:
+    def _strip(self, loop: str, group: Group) -> tuple[int, list[Var]]:
         """Its height, and the producers that keep their overlap."""
-        root, height = next(iter(group.values())), self._height(group)
+        root, height = next(iter(group.values())), self._best(group)[1]
         sliding, count = self._worth_sliding(group, height), int(trip_count(root.loop))
         # A run of strips has a fixed length, most of which a small image would waste.
         sliding = [] if loop in self._cursor.varying_loops else sliding
@@ -235,7 +314,7 @@ class _Strips:
             return height, sliding or _can_slide(group)
         return height, []
 
-    def _carry_out(self, root: Var, group: dict[Var, _Member]) -> None:
+    def _carry_out(self, root: Var, group: Group) -> None:
         cursor, loop = self._cursor, label(group[root].loop)
         cursor.stage = root.name
         height, sliding = self._strip(loop, group)
@@ -250,7 +329,8 @@ class _Strips:
             reason = f"{kept}, in place of {whole} in memory, for {again:.0%} more work"
             self._notes[producer] = f"computed for each strip of {root.name}: {reason}"
             parts[producer] = cursor.fresh(f"{producer.name}_part")
-            cursor.do("compute-at", strip, reason, array=producer.name)
+            inner = {"dimension": len(member.batch)} if member.batch else {}
+            cursor.do("compute-at", strip, reason, False, array=producer.name, **inner)
         if ragged := next(filter(has_tail, walk(cursor.term)), None):
             with suppress(RewriteError):
                 cursor.at("unclamp", ragged, "a strip's own arrays have rows for all of it")
@@ -261,10 +341,11 @@ class _Strips:
             arrays = [parts[producer] for producer in sliding]
             cursor.do("slide-window", strip, reason, optional=True, arrays=arrays)
 
-    def _worth_sliding(self, group: dict[Var, _Member], height: int) -> list[Var]:
+    def _worth_sliding(self, group: Group, height: int) -> list[Var]:
         """The producers whose overlap is dearer than two copies of it."""
         machine = self._machine
-        copy_cycles = Work(vector_loads=1, stores=1).cycles(machine) / machine.vector_bytes
+        copy = Work(vector_loads=1, stores=1, indexing=ADDRESSING)
+        copy_cycles = copy.cycles(machine) / machine.vector_bytes
         return [
             var
             for var in _can_slide(group)
@@ -273,7 +354,7 @@ class _Strips:
         ]
 
 
-def _can_slide(group: dict[Var, _Member]) -> list[Var]:
+def _can_slide(group: Group) -> list[Var]:
     """The producers that read no other, and whose strips overlap."""
     return [
         var

@@ -5,8 +5,8 @@ from __future__ import annotations
 from lift.ir.errors import LiftError
 from lift.ir.nests import is_lowered
 from lift.rewrites.derivation import Derivation
+from lift.rewrites.schedules.arranging import arrange_stages
 from lift.rewrites.schedules.convolutions import choose_algorithms
-from lift.rewrites.schedules.fusion import arrange_stages
 from lift.rewrites.schedules.gpu.groups import merge_results
 from lift.rewrites.schedules.gpu.products import best_tile
 from lift.rewrites.schedules.gpu.schedule import schedule_stage
@@ -24,7 +24,7 @@ def default() -> Strategy:
     """
     whole = (
         apply("index-form")
-        >> arrange_stages(recomputes=True)
+        >> arrange_stages
         >> precompute
         >> choose_layouts
         >> choose_algorithms

@@ -1,0 +1,213 @@
+"""Which parts of a stage to store, now that fusion has joined all that is read once.
+
+An inner fold may be stored, so that it has tiles of its own; so may the operands that a fold
+computes, and a transposed copy of an array. A product inside a fold may instead be reduced tile by
+tile. Each option is derived on the stage alone, and the one whose stages cost least is taken.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from lift.analysis.accesses import SHORT_FOLD, points, reads, trip_count
+from lift.analysis.contractions import Roles
+from lift.ir.nests import Nest, loop_of
+from lift.ir.patterns import FOLD, GENERATE
+from lift.ir.primitives import is_call
+from lift.ir.terms import Call, Function, Term, Var, let, operands
+from lift.ir.types import byte_size, has_array
+from lift.rewrites.decisions import either
+from lift.rewrites.derivation import Derivation
+from lift.rewrites.rules.copies import digest
+from lift.rewrites.rules.folds import nested_folds
+from lift.rewrites.rules.hoisting import Subterm
+from lift.rewrites.schedules.cpu.prices import column_reads, stage_cycles
+from lift.rewrites.schedules.cpu.restructuring import delinearise
+from lift.rewrites.schedules.cpu.tiles import MAX_ROWS
+from lift.rewrites.schedules.cursor import Cursor, label
+from lift.rewrites.schedules.fusion import MAX_STORED_BYTES, stays_bounded
+from lift.rewrites.strategy import Strategy
+
+_AS_IT_IS = "as it is"
+
+Move = Callable[[Cursor], object]
+Options = Callable[[Cursor], Iterator[tuple[str, Move]]]
+
+
+@Strategy
+def store_parts(derivation: Derivation) -> Derivation:
+    cursor = Cursor(derivation)
+    for var, _ in cursor.stages():
+        cursor.stage = var.name
+        _store_repeated_folds(cursor)
+    for what, options in ("folds", _for_folds), ("operands", _for_operands):
+        kept: set[object] = set()
+        pending = [(var.name, 1) for var, _ in reversed(cursor.stages())]
+        while pending:
+            cursor.stage, turn = pending.pop()
+            if not is_call(cursor.term, GENERATE, FOLD) or cursor.is_constant(cursor.term):
+                continue
+            # Stages that are the same function have the same best option.
+            key = digest(cursor.term), *(v in cursor.constants for v in operands(cursor.term))
+            if key in kept and not derivation.decider:
+                continue
+            stage, others = cursor.stage, set(cursor.derivation.stages()) - {cursor.stage}
+            taken = _take_cheapest(cursor, f"{stage}: {what} {turn}", options)
+            if taken == _AS_IT_IS:
+                kept.add(key)
+            elif taken.startswith("store"):
+                parts = (name for name in cursor.derivation.stages() if name not in others)
+                pending += [(name, turn + 1) for name in parts]
+    return cursor.derivation
+
+
+def _take_cheapest(cursor: Cursor, decision: str, options: Options) -> str:
+    """An option that a rule can't prove for all the sizes gives way to the next."""
+    stage, start = cursor.stage, cursor.derivation
+    moves = dict(options(_alone(cursor)))
+    if not moves:
+        return _AS_IT_IS
+    cycles = {name: _cycles(cursor, move) for name, move in ({_AS_IT_IS: id} | moves).items()}
+    ranked = sorted((name for name in cycles if cycles[name] < math.inf), key=cycles.__getitem__)
+    ratios = {name: (cycles[name] + 1) / (cycles[ranked[0]] + 1) for name in ranked}
+    for name in start.decide(decision, ranked[0], ratios.copy), *ranked:
+        if name == _AS_IT_IS:
+            break
+        is_made = cursor.tries(delinearise) and cursor.tries(moves[name])
+        if is_made and stays_bounded(start, cursor.derivation):
+            cursor.constants = cursor.derivation.constant_stages()
+            return name
+        cursor.derivation, cursor.stage = start, stage
+    return _AS_IT_IS
+
+
+def _alone(cursor: Cursor) -> Cursor:
+    """The stage as a program of its own, at typical sizes, which is quick to rewrite."""
+    term, whole = cursor.term, cursor.derivation
+    var = Var(cursor.stage, term.type)
+    bound = frozenset(v.name for v in cursor.constants)
+    function = Function(cursor.stage, operands(term), let([(var, term)], var))
+    alone = Cursor(Derivation(function, whole.rules, whole.machine, whole.exact, bound))
+    alone.stage = cursor.stage
+    delinearise(alone)
+    return alone
+
+
+def _cycles(cursor: Cursor, move: Move) -> float:
+    alone = _alone(cursor)
+    if not alone.tries(move):
+        return math.inf
+    *parts, _ = stages = alone.stages()
+    if any(byte_size(var.type) > _most_bytes(cursor) for var, _ in parts):
+        return math.inf
+    return sum(stage_cycles(Cursor(alone.derivation), value) for _, value in stages)
+
+
+def _most_bytes(cursor: Cursor) -> int:
+    return min(MAX_STORED_BYTES, cursor.machine.buffer_bytes)
+
+
+def _folds(stage: Term) -> list[Subterm]:
+    """Those that are long, or run in a long one. The others are written out."""
+    folds = (fold for fold in Subterm(stage).folds() if not fold.guards)
+    return [fold for fold in folds if any(map(_is_long, (*fold.loops, fold.term)))]
+
+
+def _store_repeated_folds(cursor: Cursor) -> None:
+    """Storing a long fold that a loop would repeat, such as a column's mean, can only save work."""
+    for fold in reversed(_folds(cursor.term) if is_call(cursor.term, GENERATE, FOLD) else []):
+        name, before = label(fold.term), cursor.derivation
+        pays = _is_long(fold.term) and _is_repeated(fold) and _fits(cursor, fold)
+        if pays and cursor.decide(name, "store", True, either):
+            cursor.tries(partial(_store, "store-fold", "a loop would repeat it", fold=name))
+            if not stays_bounded(before, cursor.derivation):
+                cursor.derivation = before
+
+
+def _is_long(loop: Term) -> bool:
+    return is_call(loop, FOLD) and trip_count(loop) > SHORT_FOLD
+
+
+def _is_repeated(fold: Subterm) -> bool:
+    return points(fold.indices) < math.prod(map(trip_count, fold.loops))
+
+
+def _fits(cursor: Cursor, fold: Subterm) -> bool:
+    return points(fold.indices) * byte_size(fold.term.type) <= _most_bytes(cursor)
+
+
+def _for_folds(cursor: Cursor) -> Iterator[tuple[str, Move]]:
+    """A fold directly in a plain nest has its tiles already, and short ones share those of a sum
+    that they continue."""
+    products = list(_reduced_products(cursor.term))
+    is_plain = not has_array(Nest.of(cursor.term, [GENERATE]).body.type)
+    for fold in _folds(cursor.term):
+        name, around = label(fold.term), [loop for loop in fold.loops if loop.op is FOLD]
+        continues = around and fold.term in nested_folds(around[-1]) and not _is_long(fold.term)
+        if (around or not is_plain) and not continues and _fits(cursor, fold):
+            reason = "it then has tiles of its own"
+            yield f"store {name}", partial(_store, "store-fold", reason, fold=name)
+    if products and is_plain:
+        count = int(trip_count(products[0][1][-1]))
+        heights = [rows for rows in range(MAX_ROWS // 2, MAX_ROWS + 1) if rows < count]
+        for rows in heights:
+            if count % rows == min(count % each for each in heights):
+                yield f"{rows} rows", partial(_reduce_tiles, rows=rows)
+
+
+def _for_operands(cursor: Cursor) -> Iterator[tuple[str, Move]]:
+    reason = "each tile would otherwise compute them again"
+    for fold in _folds(cursor.term):
+        if _is_long(fold.term) and fold.operands():
+            name = label(fold.term)
+            yield f"store for {name}", partial(_store, "store-operands", reason, fold=name)
+    # The tiles of a plain nest pack what they need for themselves.
+    if has_array(Nest.of(cursor.term, [GENERATE]).body.type) or is_call(cursor.term, FOLD):
+        reason = "a transposed copy is read along its rows"
+        for name in sorted({read.array.name for read in column_reads(cursor, cursor.term)}):
+            yield f"copy {name}", partial(_store, "pack", reason, array=name, memory="global")
+
+
+def _store(rule: str, reason: str, cursor: Cursor, **parameters: str) -> None:
+    cursor.do(rule, label(cursor.term), reason, False, **parameters)
+
+
+def _roles(fold: Subterm) -> Roles:
+    step = loop_of(fold.term)[0].index
+    operands = [read.offset.symbols for read in reads(fold.term) if read.varies(step)]
+    return Roles.of(fold.indices, operands)
+
+
+def _reduced_products(stage: Term) -> Iterator[tuple[Subterm, list[Call]]]:
+    """Each contraction that has a fold among its rows or columns, with the folds around it."""
+    for fold in _folds(stage):
+        around = [loop for loop in fold.loops if loop.op is FOLD]
+        if around and _is_long(fold.term) and (roles := _roles(fold)).rows:
+            sides = {*roles.rows, *roles.columns}
+            if any(loop_of(loop)[0].index in sides for loop in around):
+                yield fold, around
+
+
+def _reduce_tiles(cursor: Cursor, rows: int) -> bool:
+    """The innermost fold around a product gets an accumulator for each row of a tile. Those are a
+    loop of the nest, as any folds further out become."""
+    while product := next(_reduced_products(cursor.term), None):
+        (outermost, *inner), known = product[1], set(cursor.derivation.stages())
+        if inner:
+            cursor.do("fold-fission", label(outermost), "a tile may then span its steps")
+        else:
+            reason = "each tile of the product is then reduced as it is made, and never stored"
+            cursor.do("split-accumulator", label(outermost), reason, ways=rows)
+        cursor.do("index-form", None)
+        for loop in reversed(Nest.of(cursor.term, [GENERATE]).loops):
+            cursor.do("distribute", loop.name, "the loops inside can then be tiled with this one")
+        cursor.do("index-form", None)
+        if not inner:
+            return True
+        new = (var.name for var, v in cursor.stages() if any(_reduced_products(v)))
+        cursor.stage = next((name for name in new if name not in known), "")
+        if not cursor.stage:
+            break
+    return False
