@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from lift.analysis.accesses import is_loop, plain_reads
@@ -26,9 +27,13 @@ from lift.ir.terms import (
     unlet,
     walk,
 )
+from lift.ir.types import leaves
 from lift.ir.varying import LARGEST
 from lift.rewrites.candidates import Parameters, SearchSite, arrays_read
 from lift.rewrites.rule import Context, examples, rule
+
+_SHUFFLED_BYTES = 16
+"""On x86, interleaving is one instruction only within the parts of a vector that are this wide."""
 
 
 @rule(
@@ -207,13 +212,22 @@ def transpose_tile(term: Call, context: Context, array: Any) -> Term:
         block = wrap(kinds, body(size(row), size(lane)))
         return Var(context.fresh("block"), block.type), block
 
-    def interleaved(i: Size, j: Size) -> Term:
-        half = side // 2
-        return element(blocks[-1][0], i // 2 + j % 2 * half, i % 2 * half + j // 2)
+    def interleaved(unit: int, span: int, i: Size, j: Size) -> Term:
+        """A step of transposing the squares of side `span`, whose items are `unit` lanes wide."""
+
+        def rotated(own: Size, other: Size) -> Size:
+            low = own % span // (2 * unit) * unit + own % unit
+            return own // span * span + other // unit % 2 * (span // 2) + low
+
+        return element(blocks[-1][0], rotated(i, j), rotated(j, i))
 
     blocks = [square(lambda j, i: substitute(found[0], {rows.index: Idx(i), lanes.index: Idx(j)}))]
-    for _ in range(side.bit_length() - 1):
-        blocks.append(square(interleaved))
+    group = min(
+        side, _SHUFFLED_BYTES // max(s.computed.bits // 8 for _, s in leaves(found[0].type))
+    )
+    for unit, span in ((1, group), (group, side)):
+        for _ in range((span // unit).bit_length() - 1):
+            blocks.append(square(partial(interleaved, unit, span)))
     read = element(blocks[-1][0], size(rows.index), size(lanes.index))
     body = transform(nest.body, lambda t: read if t in found and fingerprint(t) == key else None)
     return let(blocks, wrap([Loop(rows.index, p.GENERATE_UNROLL), lanes], body))
