@@ -28,8 +28,8 @@ from lift.codegen.in_place import (
 from lift.codegen.loops import Expr, Variable
 from lift.codegen.views import View
 from lift.ir import patterns as p
-from lift.ir.nests import loop_of
-from lift.ir.primitives import TUPLE, is_call, literal_value
+from lift.ir.nests import loop_of, wrap
+from lift.ir.primitives import INDEX, TUPLE, is_call, literal_value
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Call, Lam, Term, Var, size_of, unlet, walk
 from lift.ir.types import (
@@ -176,7 +176,12 @@ class States(Environment):
         state = self._state("acc", term, function, init)
         with self.loop("k", p.length_of(source)) as k:
             self._step(function, state, element(k))
-            if steps is not None:
+            if steps is not None and is_call(init, p.GENERATE_VEC):
+                # A vector is read whole, as it is set, so that it can stay in a register.
+                self.values[latest := Var("acc", init.type)] = self._latest(state)
+                lanes = loop_of(init)[0]
+                self.write(wrap([lanes], INDEX(latest, lanes.index.use)), self._at(steps, k))
+            elif steps is not None:
                 self._copy(self._latest(state), self._at(steps, k))
         return self._latest(state)
 

@@ -212,6 +212,13 @@ CASES: list[Case] = [
      "let a = Generate(12, i => xs[i] + 1) in let b = Generate(12, j => xs[j] * 2) in (b, a)",
      "let (a, b) = Generate(12, i => (xs[i] + 1, xs[i] * 2)) >> Unzip in (b, a)"),
     ("to-global", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toGlobal"),
+    ("sink-loop", {}, "Generate(3, i => A[i] >> Scan(Sub, v[i]))",
+     "let scan_all = Generate(4, j2 => Generate(3, i_lane3 => A[i_lane3][j2])) >> Scan("
+     "(x, y) => Generate(3, i_lane => x[i_lane] - y[i_lane]), Generate(3, i_lane2 => v[i_lane2])) "
+     "in Generate(3, i => Generate(4, j => scan_all[j][i]))"),
+    ("drop-copy", {"array": "u"},
+     "let t = xs >> Scan(Add, 0) in let u = Generate(12, i => t[i]) in (u, ys)",
+     "let t = xs >> Scan(Add, 0) in (t, ys)"),
     ("to-local", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toLocal"),
     ("to-private", {}, "xs >> Map(Abs)", "xs >> Map(Abs) >> toPrivate"),
     ("to-chip", {}, "xs >> Map(Abs)", "xs >> toChip >> Map(Abs)"),
@@ -375,6 +382,9 @@ REFUSALS: list[Case] = [
     ("unclamp", {},
      "Generate(3, o => Generate(5, i => xs[Int(xs[Min(5 * o + i, 11) - 5 * o])])) "
      ">> Join >> Take(12)", "might fail"),
+    ("sink-loop", {}, "Generate(3, i => let t = A[i] >> Scan(Add, 0) in Sum(t))", "used whole"),
+    ("drop-copy", {"array": "u"},
+     "let t = xs >> Scan(Add, 0) in let u = Generate(12, i => t[11 - i]) in (u, t)", "copies"),
     ("map-chunks", {"array": "xs"}, LOOP, "no stage called xs"),
     ("map-chunks", {"array": "t", "loop": "o"},
      "let t = Generate(3, c => Generate(4, j => xs[4 * c + j])) >> Join in "

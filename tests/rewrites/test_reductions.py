@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from backends import AVX2, TARGETS, TINY, rules_of, whole_numbers
+from backends import AVX2, AVX512, TARGETS, TINY, rules_of, whole_numbers
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lift
@@ -273,3 +273,61 @@ def test_a_scan_that_is_read_elsewhere_stays_stored(reader, expected):
     compiled = compile_for(f"let t = xs >> Scan(Add, 0) in {reader}", xs)
     assert_array_equal(compiled(xs), expected(xs.cumsum()))
     assert "map-chunks" not in rules_of(compiled)
+
+
+SIGNED_SUMS = "Scan((a, b) => b - a, 0)"
+
+
+def signed_sums(xs):
+    signs = (-1) ** np.arange(xs.shape[-1])
+    return signs * np.cumsum(signs * xs, axis=-1)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_recurrences_run_across_rows_forwards_and_backwards(target):
+    xs = whole_numbers(2, 45, 601)
+    source = (
+        f"xs >> Map2D(r => VVSub(r >> {SIGNED_SUMS}, r >> Reverse >> Scan(Max, -9) >> Reverse))"
+    )
+    compiled = compile_for(source, xs, machine=AVX2, target=target)
+    behind = np.maximum.accumulate(xs[..., ::-1], axis=-1)[..., ::-1]
+    assert_array_equal(compiled(xs), signed_sums(xs) - behind)
+    assert_uses(compiled, "sink-loop")
+
+
+def test_scans_down_columns_are_never_transposed():
+    xs = whole_numbers(203, 301)
+    compiled = compile_for(f"Transpose(xs) >> Map({SIGNED_SUMS}) >> Transpose", xs, machine=AVX2)
+    assert_array_equal(compiled(xs), signed_sums(xs.T).T)
+    assert_uses(compiled, "sink-loop", "relayout", "drop-copy")
+    assert "transpose-tile" not in rules_of(compiled)
+
+
+def test_a_nan_stays_in_its_own_short_row():
+    xs = whole_numbers(2003, 11)
+    xs[[0, 9, -1], [3, 10, 0]] = np.nan, -np.inf, np.nan
+    compiled = compile_for('import "nn.lift"\ndef f(xs) = xs >> Map(Softmax)', xs, machine=AVX2)
+    assert_allclose(compiled(xs), np.exp(xs) / np.exp(xs).sum(1, keepdims=True), rtol=1e-5)
+    assert_uses(compiled, "sink-loop")
+
+
+@pytest.mark.parametrize(("columns", "machine"), [(3, AVX2), (11, AVX512)])
+def test_the_columns_of_a_tall_matrix_are_folded_in_chunks_of_whole_vectors(columns, machine):
+    xs = whole_numbers(50_021, columns)
+    compiled = compile_for("Transpose(xs) >> Map(Reduce(Add, 5))", xs, machine=machine)
+    assert_array_equal(compiled(xs), 5 + xs.sum(0))
+    assert_uses(compiled, "spread-fold", "parallelise", "collapse")
+
+
+def test_the_first_of_equal_maxima_wins_across_chunks():
+    xs = whole_numbers(30_011, 8)
+    compiled = compile_for("Transpose(xs) >> Map(ArgMax)", xs, machine=AVX2)
+    assert_array_equal(compiled(xs), xs.argmax(0))
+    assert_uses(compiled, "spread-fold")
+
+
+def test_a_product_with_few_results_shares_its_steps():
+    xs = whole_numbers(9001, 16)
+    compiled = compile_for("MatMul(Transpose(xs), xs)", xs, machine=AVX2)
+    assert_array_equal(compiled(xs), xs.T @ xs)
+    assert_uses(compiled, "spread-fold", "register-tile")

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from lift.ir import patterns as p
+from lift.ir.bounds import is_total
 from lift.ir.errors import RewriteError
 from lift.ir.nests import loop_of
 from lift.ir.primitives import IF, INDEX, TUPLE, element, field, is_atomic, is_call, is_read
@@ -292,12 +293,12 @@ def map_chunks(term: Call, context: Context, array: Any) -> Term:
         part = Var(context.fresh(f"{array}_part"), step_of(chunks).body.type)
 
         def item(j: Size) -> Term:
-            # The padding repeats the last element, since the map might fail on any other value.
+            # The padding repeats the last element, if the map might fail on any other value.
             at = minimum(j, size(count - 1) - c * by) if count % by else j
 
             def redirect(node: Term) -> Term | None:
                 is_use = is_call(node, INDEX) and node.args[0] is stored
-                return element(part, at) if is_use else None
+                return element(part, j if is_total(term) else at) if is_use else None
 
             return transform(instantiate(step_of(term), Idx(c * by + at)), redirect)
 

@@ -10,7 +10,7 @@ from lift.analysis.accesses import reads
 from lift.ir import patterns as p
 from lift.ir.bounds import check_indices
 from lift.ir.errors import RewriteError
-from lift.ir.nests import Nest, loop_of, wrap
+from lift.ir.nests import Nest, lay_out, loop_of, transposes, wrap
 from lift.ir.primitives import INDEX, TUPLE, element, field, index_variable, indexed, is_call
 from lift.ir.prover import compare
 from lift.ir.regions import window
@@ -32,6 +32,7 @@ from lift.ir.terms import (
     unlet,
     walk,
 )
+from lift.ir.types import shape_of
 from lift.rewrites.bindings import with_fresh_names
 from lift.rewrites.candidates import (
     Parameters,
@@ -310,7 +311,8 @@ def _layouts(site: SearchSite) -> Iterator[Parameters]:
 )
 def relayout(program: Term, context: Context, arrays: Any, dimension: int) -> Term:
     """Changes the layout of the named stages, so that one dimension (counted from 0) is innermost.
-    Their readers are rewritten to match, so nothing is copied. The equation shows dimension 0 of a
+    Their readers are rewritten to match, so nothing is copied. A stage whose rows are no plain
+    loops, such as scans, writes them through a Transpose. The equation shows dimension 0 of a
     matrix with one reader.
 
     let t = Generate(n, c => Generate(m, x => f(c, x))) in
@@ -341,11 +343,15 @@ def relayout(program: Term, context: Context, arrays: Any, dimension: int) -> Te
         value = transform(old, follow)
         if var.name in names:
             nest = Nest.of(value, [p.GENERATE])
-            rank = len(nest.loops)
+            has_rows = bool(nest.loops) and dimension == len(nest.loops) - 1
+            rank = len(shape_of(var.type)[0]) if has_rows else len(nest.loops)
             if nest.layouts or type(dimension) is not int or dimension not in range(rank - 1):
                 raise RewriteError(f"{var.name} has no loop {dimension} around another")
             order = [*range(dimension), *range(dimension + 1, rank), dimension]
-            value = wrap([nest.loops[k] for k in order], nest.body)
+            if has_rows:
+                value = lay_out(transposes(range(rank), order)[::-1], value)
+            else:
+                value = wrap([nest.loops[k] for k in order], nest.body)
             moved[var] = Var(var.name, value.type), order
         stages.append((moved[var][0] if var in moved else var, value))
     return let(stages, transform(result, follow))

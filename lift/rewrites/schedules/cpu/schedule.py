@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from lift.analysis.accesses import SHORT_FOLD, has_loop, trip_count
 from lift.analysis.cost import arithmetic, longest_chunk, longest_sum, operations_and_reads
+from lift.analysis.estimate import estimate
 from lift.ir.nests import Nest, as_scalars, loop_of
 from lift.ir.patterns import (
     FOLD,
@@ -20,12 +21,13 @@ from lift.ir.patterns import (
     SCAN,
 )
 from lift.ir.primitives import is_call, is_read
-from lift.ir.terms import Call, Term, walk
+from lift.ir.terms import Call, Term, let, operands, walk
 from lift.ir.types import Scalar, has_array
 from lift.rewrites.decisions import around
 from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.schedules.cpu.elementwise import tile_elements, tile_table
 from lift.rewrites.schedules.cpu.moves import TASKS_PER_CORE, parallelise, settle_folds
+from lift.rewrites.schedules.cpu.outer_loops import Move, Moves, fold_moves, row_moves
 from lift.rewrites.schedules.cpu.peeling import peel_borders, peel_branch, split_ends
 from lift.rewrites.schedules.cpu.restructuring import collapse, order_folds
 from lift.rewrites.schedules.cpu.small_arrays import scalarise
@@ -41,9 +43,42 @@ _ASSUMED_LANES = 4
 def schedule_stage(cursor: Cursor) -> None:
     cursor.operations = arithmetic(cursor.term)
     cursor.settled.update(_fed_directly(cursor.term))
+    _schedule_loops(cursor)
+
+
+def _schedule_loops(cursor: Cursor) -> None:
     while loop := cursor.next_loop():
         if not cursor.tries(_schedule_nest if loop.op is GENERATE else _schedule_fold, loop):
             cursor.settled.add(label(loop))
+
+
+def _make_cheapest(cursor: Cursor, nest: Nest, usual: Move, others: Moves) -> None:
+    """A nest is turned inside out if the schedule that follows is then estimated to be quicker."""
+    moves, name = {"no": usual, **dict(others)}, "no"
+    if len(moves) > 1 and cursor.operations >= cursor.machine.grain:
+        cycles = {name: _cycles_after(cursor, move, nest) for name, move in moves.items()}
+        best = min(cycles, key=cycles.__getitem__)
+        options = {name: each / cycles[best] for name, each in cycles.items() if each < math.inf}
+        name = cursor.decide(nest.loops[0].name, "turn inside out", best, options.copy)
+    moves[name](cursor, nest)
+
+
+def _cycles_after(cursor: Cursor, move: Move, nest: Nest) -> float:
+    """Of the stage, and any that it gives rise to, once a nest has made a move and is scheduled."""
+    trial = Cursor(replace(cursor.derivation, decider=None))
+    trial.stage, trial.at_top, trial.operations = cursor.stage, cursor.at_top, cursor.operations
+    trial.settled = cursor.settled | (cursor.term.names - nest.term().names)
+    trial.peeled, trial.scalarised = set(cursor.peeled), set(cursor.scalarised)
+    if not trial.tries(move, nest):
+        return math.inf
+    others = set(cursor.derivation.stages()) - {cursor.stage}
+    for name in (name for name in reversed(trial.derivation.stages()) if name not in others):
+        trial.stage = name
+        _schedule_loops(trial)
+    stages = [(var, value) for var, value in trial.stages() if var.name not in others]
+    body = let(stages, stages[-1][0])
+    function = replace(trial.derivation.function, params=operands(body), body=body)
+    return estimate(function, cursor.machine).cycles
 
 
 def _fed_directly(stage: Term) -> Iterator[str]:
@@ -65,13 +100,17 @@ def _schedule_nest(cursor: Cursor, root: Call) -> None:
     elif not is_jammed and any(cursor.tries(move, nest) for move in (tile_table, scalarise)):
         return
     elif _makes_arrays((nest := replace(nest, body=as_scalars(nest.body))).body):
-        # The vectors will come from the loops inside, which are still to be scheduled.
-        cursor.settled.update(loop.name for loop in nest.loops)
-        parallelise(cursor, nest.loops, operations_and_reads(root) / _ASSUMED_LANES)
+        _make_cheapest(cursor, nest, _share_rows, () if is_jammed else row_moves(cursor, nest))
     elif is_jammed:
         _schedule_jammed(cursor, nest)
     elif not any(cursor.tries(move, nest) for move in _RESTRUCTURING):
-        _tile(cursor, nest)
+        _make_cheapest(cursor, nest, _tile, fold_moves(cursor, nest))
+
+
+def _share_rows(cursor: Cursor, nest: Nest) -> None:
+    """The vectors will come from the loops inside, which are still to be scheduled."""
+    cursor.settled.update(loop.name for loop in nest.loops)
+    parallelise(cursor, nest.loops, operations_and_reads(nest.term()) / _ASSUMED_LANES)
 
 
 def _makes_arrays(body: Term) -> bool:

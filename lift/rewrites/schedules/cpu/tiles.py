@@ -134,7 +134,14 @@ class Costs(NestReads):
     def _jumps(self, read: Read, distance: int) -> bool:
         """Whether each step of a read goes this far, in an array that the cache can't hold."""
         is_large = not fits_cache(byte_size(read.array.type), self.machine)
-        return is_large and step_stride(read) >= distance
+        return is_large and step_stride(read) >= distance and not self._is_narrow(read)
+
+    def _is_narrow(self, read: Read) -> bool:
+        """Whether a read goes down short rows that all stay in the cache, as a panel would."""
+        row = step_stride(read)
+        return 0 < row <= 4 * _LINE and fits_cache(
+            row * read.trips * byte_size(read.term.type), self.machine
+        )
 
     def can_pack(self, read: Read) -> bool:
         alone = sum(other.array is read.array for other in self.reads) <= 2
@@ -237,6 +244,9 @@ class Costs(NestReads):
             # A copy that packed its source would make another copy, without end.
             return not is_read(self.body)
         is_near = dense and byte_size(read.array.type) <= self.machine.l1_bytes
+        if dense and not is_near and self._is_narrow(read):
+            # Only a ragged last vector, whose lanes are loaded one by one, gains from a copy.
+            dense = is_near = step_stride(read) % self.lanes == 0
         return self.depth > SHORT_FOLD and self.reuse(read) >= _MIN_REUSE[dense] and not is_near
 
     def _across_fold(self) -> Iterator[Tile]:
