@@ -17,7 +17,7 @@ from typing import Any
 
 from lift.ir import patterns as p
 from lift.ir.primitives import ARRAY, FIELD, IF, INDEX, TUPLE, Primitive, is_call
-from lift.ir.scalars import ADD, MAX, MIN, MUL, NEG, SUB
+from lift.ir.scalars import ADD, CASTS, MAX, MIN, MUL, NEG, SUB
 from lift.ir.terms import (
     Call,
     Function,
@@ -31,7 +31,7 @@ from lift.ir.terms import (
     unlet,
     with_children,
 )
-from lift.ir.types import Scalar, assemble, map_leaves
+from lift.ir.types import BYTES, Scalar, assemble, map_leaves
 from lift.ir.varying import open_leaves
 
 FMA = Primitive("fma", ("value",) * 3, lambda _, a, b, c: a.type, meaning=lambda a, b, c: a * b + c)
@@ -169,6 +169,9 @@ class _Numbering:
             return _either(args)
         if op is IF or (op is p.PAD and not p.view_of(term)):
             return _either(args[-2:])
+        if op in CASTS.values() and term.args[0].type in BYTES:
+            # A table may have been made for all the values of a byte.
+            args = [self.of("any byte")]
         if op.meaning:
             operation = op, _ordered(args) if op in _COMMUTING else tuple(args)
             (number,) = numbers = self.of(operation)

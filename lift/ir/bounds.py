@@ -10,6 +10,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from lift.ir.patterns import ITERATE, WHILE, length_of
 from lift.ir.primitives import (
     IF,
@@ -18,6 +20,7 @@ from lift.ir.primitives import (
     Primitive,
     index_variable,
     is_call,
+    literal,
     literal_value,
 )
 from lift.ir.prover import (
@@ -47,7 +50,7 @@ from lift.ir.terms import (
     walk,
     with_children,
 )
-from lift.ir.types import BOOL, INT, wrapped_int
+from lift.ir.types import BOOL, INT, Scalar, wrapped_int
 
 _MAX_WEIGHT = 48
 _MOST_FIELDS = 3
@@ -123,8 +126,23 @@ def index_arithmetic(op: Primitive, operands: Sequence[Term]) -> Idx | None:
     return Idx(result) if is_open or result.within(*INT.limits) else None
 
 
-def bit_arithmetic(op: Primitive, operands: Sequence[Term]) -> Idx | None:
-    """A shift or a mask by a constant as index arithmetic, where that gives the same value."""
+def integer_arithmetic(call: Call) -> Term | None:
+    """An operation on integers as a number or as index arithmetic, if it is one."""
+    op, operands = call.op, call.args
+    types = [t for each in (call, *operands) if isinstance(t := each.type, Scalar) and t.is_integer]
+    if op.meaning is None or len(types) <= len(operands):
+        return None
+    if simple := index_arithmetic(op, operands):
+        return simple
+    if None in (numbers := list(map(literal_value, operands))):
+        return _bit_arithmetic(op, operands)
+    values = (np.array([n]).astype(t.dtype) for n, t in zip(numbers, types[1:], strict=True))
+    with np.errstate(all="ignore"):
+        return literal(op.meaning(*values)[0], call.type)
+
+
+def _bit_arithmetic(op: Primitive, operands: Sequence[Term]) -> Idx | None:
+    """Of a shift or a mask by a constant."""
     sizes = [size_of(each) for each in operands if fits_int(each) and each.weight <= _MAX_WEIGHT]
     if len(sizes) != len(operands):
         return None
@@ -143,7 +161,7 @@ def _masked(op: Primitive, value: Size, mask: int) -> Idx | None:
     """Each run of equal bits in the mask keeps, flips, clears or sets one digit of the value."""
     assert op.meaning is not None
     starts = [0, *(k for k in range(1, INT.bits) if (mask >> k ^ mask >> k - 1) & 1)]
-    if len(starts) > _MOST_FIELDS and value.constant is None:
+    if len(starts) > _MOST_FIELDS:
         return None
     result = size(0)
     for start, end in itertools.zip_longest(starts, starts[1:]):

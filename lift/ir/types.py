@@ -176,6 +176,7 @@ FLOAT64 = _float("Float64", 11, 52, "float64", tolerance=1e-9, c_type="double", 
 SCALARS |= {f"Int{n}": Scalar(f"Int{n}", "int", n) for n in (8, 16)}
 SCALARS |= {f"UInt{n}": Scalar(f"UInt{n}", "uint", n) for n in (8, 16, 32, 64)}
 SCALARS["Int32"] = INT
+BYTES = SCALARS["UInt8"], SCALARS["Int8"]
 
 
 def wrapped_int(value: int) -> int:

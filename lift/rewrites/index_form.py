@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 
 from lift.ir import patterns as p
-from lift.ir.bounds import bit_arithmetic, check_indices, index_arithmetic, settled_test
+from lift.ir.bounds import check_indices, integer_arithmetic, settled_test
 from lift.ir.nests import loop_of
 from lift.ir.primitives import (
     ARRAY,
@@ -229,7 +229,7 @@ class Converter:
             return MUL(base := self.named(args[0], "base"), base)
         if op in CASTS.values() and isinstance(type := term.type, Scalar):
             return args[0] if args[0].type == type == type.computed else term
-        return (op.meaning and (index_arithmetic(op, args) or bit_arithmetic(op, args))) or term
+        return integer_arithmetic(term) or term
 
     def _choice(self, test: Term, yes: Thunk, no: Thunk) -> Term:
         if (known := literal_value(test)) is not None:

@@ -10,7 +10,7 @@ from backends import TINY, rules_of
 
 import lift
 from lift.driver.targets.c import CTarget
-from lift.ir.bounds import bit_arithmetic
+from lift.ir.bounds import integer_arithmetic
 from lift.ir.errors import LiftError, RewriteError
 from lift.ir.primitives import index_variable
 from lift.ir.scalars import OPERATIONS
@@ -26,7 +26,7 @@ STOCKHAM = """def f(x: [N][2]Float64) =
     [a[0] + Cos(t) * b[0] - Sin(t) * b[1], a[1] + Cos(t) * b[1] + Sin(t) * b[0]]),
     m / 2)) >> First"""
 HADAMARD = """def f(rows: [B][32]Int) = rows >> Map(row => Fold(5, row, (x, s) =>
-  let h = ShiftLeft(1, s) in
+  let h = Pow(2, s) in
   Generate(32, i => x[BitAnd(i, BitNot(h))] + x[BitOr(i, h)] * (1 - BitAnd(i, h) / h * 2))))"""
 DOUBLING = """def f(xs: [N]Int) = (xs, 1) >> Iterate(6, (x, d) =>
   (Generate(N, i => if i >= d then x[i - d] + x[i] else x[i]), 2 * d)) >> First"""
@@ -101,10 +101,10 @@ def test_shifts_and_masks_of_an_index_are_those_of_numpy():
         itertools.product(["ShiftLeft", "ShiftRight"], [0, 3, 20]),
     )
     for name, constant in cases:
-        result = bit_arithmetic(OPERATIONS[name], [Idx(size(i) - 37), idx(constant)])
+        result = integer_arithmetic(OPERATIONS[name](Idx(size(i) - 37), idx(constant)))
         expected = OPERATIONS[name].meaning(np.int32(values - 37), np.int32(constant))
         np.testing.assert_array_equal(result.size.evaluate(lambda _: values), expected)
-    assert bit_arithmetic(OPERATIONS["ShiftLeft"], [i.use, idx(30)]) is None
+    assert integer_arithmetic(OPERATIONS["ShiftLeft"](i.use, idx(30))) is None
 
 
 def test_a_function_of_few_indices_leaves_the_nest():
@@ -123,6 +123,24 @@ def test_a_function_of_few_indices_leaves_the_nest():
     )
     expected[:, 0] = 0
     np.testing.assert_allclose(compiled(x, v), expected, atol=1e-4)
+
+
+def test_a_function_of_a_byte_is_a_table():
+    source = """def f(xs: [N]Int8, ys: [N]Float32) =
+      Generate(N, i => Log(Float32(xs[i])) + ys[i])"""
+    xs, ys = integers(9001, dtype=np.int8), np.linspace(0, 1, 9001, dtype=np.float32)
+    compiled = compile_small(source, xs, ys)
+    assert "tabulate" in rules_of(compiled)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(compiled(xs, ys), np.log(np.float32(xs)) + ys, rtol=1e-6)
+
+
+def test_a_product_is_the_same_in_a_table_and_outside_it():
+    source = """def f(xs: [N]UInt8) = let scaled = x => Float32(x) * 0.3 in
+      let top = xs >> Map(scaled) >> Reduce(Max, 0) in xs >> Map(x => Expm1(scaled(x) - top))"""
+    compiled = compile_small(source, xs := integers(9001, dtype=np.uint8))
+    assert "tabulate" in rules_of(compiled)
+    assert compiled(xs).max() == 0
 
 
 @pytest.mark.parametrize(

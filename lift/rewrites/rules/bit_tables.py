@@ -28,6 +28,7 @@ from lift.ir.primitives import (
     literal_value,
 )
 from lift.ir.scalars import BIT_AND, BIT_XOR, CASTS, OPERATIONS, Values, cast
+from lift.ir.sizes import size
 from lift.ir.terms import (
     Binding,
     Call,
@@ -101,12 +102,15 @@ def by_tables(loop: Call, fresh: Callable[[str], str] = str) -> Term:
                 for column in columns[low : low + 8].tolist():
                     entries += [entry ^ column for entry in entries]
                 items = ARRAY(*(literal(entry, type) for entry in entries))
-                table, at = Var(fresh("table"), items.type), index_variable("byte", len(entries))
-                byte = cast(_SHIFTS[0](names[term], idx(low)) if low else names[term], INT)
-                byte = BIT_AND(byte, idx(len(entries) - 1))
-                bindings.append((table, items))
+                bindings.append((table := Var(fresh("table"), items.type), items))
+                if isinstance(term, Idx):
+                    yield element(table, term.size // (1 << low) % len(entries))
+                    continue
+                high = _SHIFTS[0](names[term], idx(low)) if low else names[term]
+                byte = BIT_AND(cast(high, INT), idx(0xFF))
+                at = index_variable("byte", len(entries))
                 bindings.append((at, IN_RANGE(idx(len(entries)), byte, span=loop.span)))
-                yield element(table, size_of(at.use))
+                yield element(table, size(at))
 
     def result(values: Any, type: Type) -> Term:
         if isinstance(type, Tuple):

@@ -6,12 +6,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from lift.analysis.accesses import frequency, has_loop
 from lift.ir.bounds import check_indices, is_total
 from lift.ir.errors import RewriteError
 from lift.ir.nests import Loop, wrap
-from lift.ir.primitives import IN_RANGE, TUPLE, element, field, index_variable, is_call
+from lift.ir.primitives import IN_RANGE, TUPLE, element, field, index_variable, is_call, is_read
+from lift.ir.scalars import cast
 from lift.ir.sizes import Atom, Size, Symbol, size
 from lift.ir.terms import (
     Binding,
@@ -21,6 +23,7 @@ from lift.ir.terms import (
     Term,
     Var,
     fingerprint,
+    idx,
     let,
     live_let,
     substitute,
@@ -29,7 +32,7 @@ from lift.ir.terms import (
     walk,
     with_children,
 )
-from lift.ir.types import Scalar
+from lift.ir.types import BYTES, INT, SCALARS, Scalar
 from lift.rewrites.bindings import with_fresh_names
 from lift.rewrites.rule import Context, examples, rule
 
@@ -49,14 +52,20 @@ class Repeated:
     """The same, with the bindings that it needs written into it."""
     axes: tuple[Atom, ...]
     """All that changes in it: indices, and their quotients, remainders and clamps."""
+    positions: tuple[Binding, ...]
+    """An index that stands for a byte of data, if it is a function of one."""
 
     @property
     def entries(self) -> float:
         return math.prod(high - low + 1 for low, high in (axis.interval for axis in self.axes))
 
 
+def _is_elementary(term: Term) -> TypeGuard[Call]:
+    return isinstance(term, Call) and term.op.is_elementary
+
+
 def _has_elementary(term: Term) -> bool:
-    return any(isinstance(node, Call) and node.op.is_elementary for node in walk(term))
+    return any(map(_is_elementary, walk(term)))
 
 
 def repeated_in(root: Term) -> list[Repeated]:
@@ -66,17 +75,24 @@ def repeated_in(root: Term) -> list[Repeated]:
         is_plain = not has_loop(term) and not any(is_call(node, IN_RANGE) for node in walk(term))
         return is_plain and all(symbol.extent or symbol in root.free for symbol in term.free)
 
+    def options(term: Term, runs: float, copies: Mapping[Var, Term]) -> Iterator[Repeated]:
+        whole = substitute(term, copies)
+        for closed, positions in ((whole, ()), *_by_byte(whole)):
+            atoms = (a for node in walk(closed) if isinstance(node, Idx) for a in node.size.atoms())
+            axes = sorted({atom for atom in atoms if not atom.symbols <= root.free}, key=_by_loops)
+            found = Repeated(term, runs, closed, tuple(axes), positions)
+            # Data picks its entries at random, so their table must stay in the first cache.
+            fits = found.entries <= min(runs / 2, 256 if positions else _MOST_ENTRIES)
+            if fits and is_closed(closed) and is_total(_table([found], root)):
+                yield found
+
     def find(term: Term, runs: float, copies: Mapping[Var, Term]) -> Iterator[Repeated]:
         if not _has_elementary(term):
             return
-        if isinstance(term.type, Scalar) and is_closed(closed := substitute(term, copies)):
-            atoms = (a for node in walk(closed) if isinstance(node, Idx) for a in node.size.atoms())
-            axes = {atom for atom in atoms if not atom.symbols <= root.free}
-            found = Repeated(term, runs, closed, tuple(sorted(axes, key=_by_loops)))
-            fits = found.entries <= min(runs / 2, _MOST_ENTRIES) and term.type == term.type.computed
-            if fits and is_total(_table([found], root)):
-                yield found
-                return
+        is_value = isinstance(type := term.type, Scalar) and type == type.computed
+        if is_value and not has_loop(term) and (found := next(options(term, runs, copies), None)):
+            yield found
+            return
         for var, value in unlet(term)[0]:
             # Two copies of an elementary function might round differently.
             if isinstance(var.type, Scalar) and not _has_elementary(value):
@@ -87,6 +103,25 @@ def repeated_in(root: Term) -> list[Repeated]:
             yield from find(child, runs * frequency(term, child), copies)
 
     return list(find(root, 1, {}))
+
+
+def _by_byte(term: Term) -> Iterator[tuple[Term, tuple[Binding, ...]]]:
+    """If all that a term reads is one byte: the term over an index, and that index's value."""
+    reads: dict[object, Term] = {}
+    position = index_variable("byte", 256)
+
+    def change(node: Term) -> Term | None:
+        if not (node.type in BYTES and is_read(node) and node.free <= term.free):
+            return None
+        assert isinstance(node.type, Scalar)
+        reads[fingerprint(node)] = node
+        return cast(Idx(size(position)), node.type)
+
+    closed = transform(term, change)
+    if len(reads) == 1 and is_total(read := reads.popitem()[1]):
+        byte = cast(cast(read, SCALARS["UInt8"]), INT)
+        span = next(node.span for node in walk(term) if _is_elementary(node))
+        yield closed, ((position, IN_RANGE(idx(256), byte, span=span)),)
 
 
 def _by_loops(axis: Atom) -> tuple[object, ...]:
@@ -129,7 +164,8 @@ def _table(items: Sequence[Repeated], root: Term) -> Term:
 )
 def tabulate(term: Call, context: Context) -> Term:
     """Stores each elementary function that loops would compute at least twice for each operand. Its
-    table has a dimension for each index, quotient or remainder on which it depends.
+    table has a dimension for each index, quotient or remainder on which it depends, or an entry
+    for each value of the one byte that it reads.
 
     Generate(12, i => f(i, Cos(g(i % 3))))
     ~> let table = Generate(3, k => Cos(g(k))) in Generate(12, i => f(i, table[i % 3]))
@@ -147,7 +183,8 @@ def tabulate(term: Call, context: Context) -> Term:
         tables.append((Var(context.fresh("table"), table.type), table))
         entry = element(tables[-1][0], *(size(axis) - int(axis.interval[0]) for axis in axes))
         for k, same in enumerate(items.values()):
-            reads |= {each.term: field(entry, k) if len(items) > 1 else entry for each in same}
+            value = field(entry, k) if len(items) > 1 else entry
+            reads |= {each.term: let(each.positions, value) for each in same}
 
     def replaced(node: Term) -> Term:
         node = reads.get(node) or with_children(node, map(replaced, node.children))

@@ -80,7 +80,10 @@ def _look_up(cursor: Cursor, loop: Call, runs: float, apart: float) -> bool:
 
 
 def _cycles(term: Term, lanes: float, machine: Machine) -> float:
-    return Work(arithmetic(term) / lanes, gathers=_gathers(term)).cycles(machine)
+    """In a vector, each lane of a gather's index must first be taken out, as for a scatter."""
+    gathers = _gathers(term)
+    work = Work(arithmetic(term) / lanes, gathers=gathers, scatters=gathers * (lanes > 1))
+    return work.cycles(machine)
 
 
 def _gathers(term: Term) -> float:
