@@ -33,6 +33,8 @@ _SAMPLED_FROM, _NEARBY, _ON_THE_WAY = 600, 16, 8
 _DEAREST = 20
 """Times the written program's cost. One that computes a sum again for each element takes hours."""
 _LEAST_CORRELATION = 0.8
+_CLEARLY = 1.2
+"""Two programs are a clear pair if one takes this many times as long as the other."""
 _IMAGE = (512, 1024)
 
 # As it is written, each takes some milliseconds.
@@ -74,8 +76,9 @@ def table(options: Options) -> Iterator[str]:
         yield from _scale()
         yield ""
     if rows := options.select({f"rank {name}.lift": make for name, make in CASES.items()}):
-        figures = "slowest / fastest", "first choice / fastest", "Spearman"
-        yield header("work", "programs", *figures, "target")
+        figures = "slowest / fastest", "first choice / fastest", "clear pairs in order"
+        correlations = "Spearman, of two timings", "Spearman, of cost and time"
+        yield header("work", "programs", *figures, *correlations, "target")
     for title, make in rows.items():
         yield row(title, *_ranking(make(), options))
 
@@ -135,9 +138,11 @@ def _ranking(case: Case, options: Options) -> list[str]:
         calls[plan] = partial(compiled, *case.inputs)
         check(f"the plan\n{plan}\n", calls[plan](), case.truth, case.metric)
     # They all share OpenMP's threads, so none has to wait for those of another to sleep.
-    times = interleaved(calls, options.rounds, pause=0)
-    fastest, first = min(times.values()), min(plans, key=plans.__getitem__)
-    rho = spearmanr([plans[plan] for plan in times], list(times.values())).statistic
-    spreads = (ratio(each / fastest) for each in (max(times.values()), times[first]))
-    is_met = rho >= _LEAST_CORRELATION
-    return [str(len(times)), *spreads, f"{rho:.2f}", verdict(f"≥ {_LEAST_CORRELATION}", is_met)]
+    timings = [list(interleaved(calls, options.rounds, pause=0).values()) for _ in range(2)]
+    costs, times = np.array([*plans.values()]), np.min(timings, axis=0)
+    spreads = (ratio(each / times.min()) for each in (times.max(), times[costs.argmin()]))
+    # Most programs near the written one are equally fast, and then noise decides their ranks.
+    in_order = np.less.outer(costs, costs)[np.less.outer(_CLEARLY * times, times)].mean()
+    repeated, rho = (spearmanr(*pair).statistic for pair in (timings, (costs, times)))
+    target = verdict(f"≥ {_LEAST_CORRELATION}", rho >= _LEAST_CORRELATION)
+    return [str(len(times)), *spreads, f"{in_order:.0%}", f"{repeated:.2f}", f"{rho:.2f}", target]

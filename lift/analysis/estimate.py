@@ -267,7 +267,10 @@ class _Walk:
         if op.is_elementary and self._calls_library:
             cost, width = cost * _LIBRARY, 0
         ledger.operations += ledger.runs * (1 if side is None else 2)
-        return ledger.compute((op, side), [self.value(arg) for arg in args], cost, delay, width)
+        operands = [self.value(arg) for arg in args]
+        if side is not None or op in (ADD, MUL):
+            operands[:2] = sorted(operands[:2], key=id)
+        return ledger.compute((op, side), operands, cost, delay, width)
 
     def _branches(self, term: Call, test: Operand) -> Iterator[Term]:
         """Each branch of an `if`, with the ledger set to how often it runs."""
@@ -287,11 +290,16 @@ class _Walk:
         test = self.value(term.args[0])
         yes, no = map(self.value, self._branches(term, test))
         self._ledger.operations += self._ledger.runs
+        # Scalar code jumps, and a core that foresees where doesn't wait for the test.
+        is_jump = self._ledger.lanes(test) == 1
+        test, delay = (
+            (Operand(test.loops), 0) if is_jump else (test, self._machine.rates.latency / 2)
+        )
 
         def select(type: Type, a: Value, b: Value) -> Value:
             if isinstance(type, Tuple):
                 return tuple(map(select, type.items, a, b))
-            return self._ledger.compute(IF, [test, a, b], IF.cost, 2, byte_size(type))
+            return self._ledger.compute(IF, [test, a, b], IF.cost, delay, byte_size(type))
 
         return select(term.type, yes, no)
 
@@ -317,6 +325,21 @@ class _Walk:
 
         return element
 
+    def _changes_along(self, term: Term) -> int:
+        """The loops along which a term may change, as an `Operand` has them."""
+        ledger, loops = self._ledger, 0
+        for var in term.free:
+            if not (isinstance(var, Var) and has_array(var.type)):
+                is_scalar = var in ledger.symbols or var in self._open
+                loops |= (
+                    ledger.index(self._closed(size(var))).loops if is_scalar else ledger.open_loops
+                )
+            elif isinstance(array := self._values[var], Var):
+                loops |= ledger.cells[array].value.loops
+            else:
+                loops = ledger.open_loops
+        return loops
+
     def _fold(self, term: Call, results: Value = None) -> Value:
         """Any loop with a state. A Scan or a Sweep also has `results`."""
         op, args, elements = term.op, term.args, None
@@ -331,7 +354,10 @@ class _Walk:
         state = self._values.get(init) if op in p.FOLDS else None
         place = Access.of(state) if isinstance(state, Term) else None
         if place is None or self._ledger.cells[place.array].is_outside:
-            self.write(init, state := self._allocate(init.type))
+            state = self._allocate(init.type)
+            if op is p.FOLD_UNROLL and isinstance(state, Cell):
+                state.loops = self._changes_along(term)
+            self.write(init, state)
         index = step.params[-1] if step.params[-1].extent else None
         with self._ledger.loop(op, trips, index, list(self._cells(state))) as k:
             if op is p.WHILE:
@@ -339,7 +365,7 @@ class _Walk:
             body = self._enter(step, state, *([] if index else [self._at(elements, k)]))
             self.write(body, (state, self._at(results, k)) if op is p.SWEEP else state)
             if op is p.SCAN:
-                self._copy(init.type, state, self._at(results, k))
+                self._copy(init.type, state, self._at(results, k), is_call(init, p.GENERATE_VEC))
         return state
 
     def write(self, term: Term, destination: Value) -> None:

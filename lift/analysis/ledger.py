@@ -15,7 +15,7 @@ from functools import lru_cache
 from lift.analysis.accesses import Access
 from lift.analysis.cost import Work, index_cost
 from lift.analysis.levels import CONSTANT, Level, Operand, after
-from lift.analysis.locality import is_shuffled
+from lift.analysis.locality import MOST_INTERLEAVED, is_shuffled
 from lift.analysis.traffic import PREFETCHED_BYTES, traffic
 from lift.ir import patterns as p
 from lift.ir.machine import Machine
@@ -120,8 +120,9 @@ class Ledger:
         is_rolled = kind not in _WRITTEN_OUT and trips > 1 and outer.turns > 0
         level = Level(index, kind, 2 * outer.bit, trips, own, outer.turns * own, is_rolled)
         level.work.indexing = level.turns * _COUNTING
+        is_copied = outer.turns != self._rolled.turns
         self._irregular &= self.open_loops
-        self._irregular |= self.open_loops * (is_vector or kind is IF)
+        self._irregular |= self.open_loops * (is_vector or kind is IF or (is_rolled and is_copied))
         self._levels.append(level)
         self.runs *= trips
         self._rolled = level if is_rolled else self._rolled
@@ -130,7 +131,8 @@ class Ledger:
         self.symbols[index] = Operand(level.bit)
         starts = [replace(cell) for cell in states]
         for cell, start in zip(states, starts, strict=True):
-            cell.value, cell.following = Operand(self.open_loops, {start: 0}), CONSTANT
+            loops = cell.loops | cell.value.loops | level.bit
+            cell.value, cell.following = Operand(loops, {start: 0}), CONSTANT
         yield _position(index)
         self._levels.pop()
         (self.runs, self._rolled, self._vector), self._idle[kind] = around, idle
@@ -286,11 +288,13 @@ class Ledger:
             return 1, 0
         lanes, stride = vector.trips, strides[vector]
         broken, finding = _breaks(access.offset, vector.index, lanes)
-        if stride != 1 and (is_store or not _is_shuffled(stride, lanes)):
+        # A lane's items are shuffled together, unless it takes a loop to store them.
+        are_items = 1 < stride <= MOST_INTERLEAVED and stride == min(strides.values())
+        if stride != 1 and not (are_items if is_store else _is_shuffled(stride, lanes)):
             home.work.indexing += turns * lanes * finding
             return 0, lanes
-        whole = self._vectors(lanes, width) * abs(stride) * (1 - broken)
-        home.work.operations += turns * whole * (stride != 1)
+        whole = self._vectors(lanes, width) * (1 if is_store else abs(stride)) * (1 - broken)
+        home.work.operations += turns * self._vectors(lanes, width) * abs(stride) * (stride != 1)
         home.work.indexing += turns * broken * lanes * _LONE
         return whole, broken * lanes
 

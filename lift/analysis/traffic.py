@@ -17,10 +17,6 @@ PREFETCHED_BYTES = 4 * LINE_BYTES
 """A CPU fetches lines ahead of a loop that moves by no more than this."""
 _PAGE_BYTES = 4096
 """Lines that lie this far apart share a set of the cache."""
-_SPARE_WAYS = 3
-"""Rows in one set begin to evict each other only once they fill all of its ways."""
-_CROWDING = 3 / 2
-"""How much a loop touches in all, beside one of its arrays. They share a core's own caches."""
 
 
 def footprint(loops: Iterable[tuple[float, float]], width: int, in_sets: bool = False) -> float:
@@ -40,7 +36,8 @@ def footprint(loops: Iterable[tuple[float, float]], width: int, in_sets: bool = 
             runs *= 1 + (trips - 1) * stride / max(reach, stride)
             reach = max(reach, stride) + (trips - 1) * stride
             gap = math.gcd(gap, int(stride), _PAGE_BYTES)
-    return runs * max(run, LINE_BYTES, gap * in_sets / _SPARE_WAYS)
+    # Unlike a cache as a whole, a set evicts nothing before it is full.
+    return runs * max(run, LINE_BYTES, gap * in_sets / 2)
 
 
 def evicted(between: float, cache_bytes: float) -> float:
@@ -83,8 +80,8 @@ def traffic(
     once, misses = min(footprint(inner, width), array_bytes), []
     between = min(footprint(inner, width, in_sets=True), array_bytes) if since is None else since
     for cache in (
-        machine.l1_bytes / _CROWDING,
-        machine.l2_bytes / _CROWDING,
+        machine.l1_bytes,
+        machine.l2_bytes,
         machine.l3_bytes,
     ):
         lost = 1 - cache / max(spread, cache) if picking > shared else evicted(between, cache)
