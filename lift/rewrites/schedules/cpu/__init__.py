@@ -12,7 +12,6 @@ from lift.rewrites.schedules.cpu.pipelines import plan_pipelines
 from lift.rewrites.schedules.cpu.reductions import chunk_reductions
 from lift.rewrites.schedules.cpu.schedule import schedule_stage
 from lift.rewrites.schedules.cpu.storing import store_parts
-from lift.rewrites.schedules.cpu.tiles import best_tile
 from lift.rewrites.schedules.ranges import mask_ranges, narrow_ranges
 from lift.rewrites.schedules.reductions import cascade_long_sums
 from lift.rewrites.schedules.stages import each_stage
@@ -39,7 +38,7 @@ cpu_schedule = (
     >> attempt(choose_innermost)
     >> attempt(plan_pipelines)
     # Tile each stage for registers and caches, and spread it over the cores.
-    >> attempt(mask_ranges(best_tile, mirrors=True))
+    >> attempt(mask_ranges(schedule_stage))
     >> each_stage(schedule_stage)
     >> for_all_sizes
     >> cascade_long_sums

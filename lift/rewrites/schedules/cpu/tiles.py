@@ -292,12 +292,6 @@ class Costs(NestReads):
         return math.ceil(loop.extent / by) / loop.extent
 
 
-def best_tile(cursor: Cursor, nest: Nest) -> tuple[float, int]:
-    """The cycles of a nest's quickest tile, and its longer side."""
-    tile = min(Costs(cursor, nest.loops, nest.body).candidates(), key=lambda tile: tile.cycles)
-    return tile.cycles, max(tile.rows, tile.lanes * tile.vectors)
-
-
 def choose_tile(cursor: Cursor, loop: str, costs: Costs) -> Tile:
     """The quickest by the estimates, unless a search overrules that."""
     tile = cursor.decide_among(loop, costs.candidates(), lambda tile: tile.cycles, _FACETS)

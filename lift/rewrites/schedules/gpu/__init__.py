@@ -8,7 +8,6 @@ from lift.rewrites.derivation import Derivation
 from lift.rewrites.schedules.arranging import arrange_stages
 from lift.rewrites.schedules.convolutions import choose_algorithms
 from lift.rewrites.schedules.gpu.groups import merge_results
-from lift.rewrites.schedules.gpu.products import best_tile
 from lift.rewrites.schedules.gpu.schedule import schedule_stage
 from lift.rewrites.schedules.ranges import mask_ranges, narrow_ranges
 from lift.rewrites.schedules.reductions import cascade_long_sums
@@ -29,7 +28,7 @@ def default() -> Strategy:
         >> choose_layouts
         >> choose_algorithms
         >> merge_results
-        >> mask_ranges(best_tile)
+        >> mask_ranges(schedule_stage)
         >> each_stage(schedule_stage)
         >> cascade_long_sums
         >> narrow_ranges

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
-from lift.analysis.accesses import NestReads, Read, points, reads
+from lift.analysis.accesses import Read, points, reads
 from lift.analysis.contractions import Roles
 from lift.analysis.cost import Work
 from lift.analysis.masks import MaskedFold
@@ -146,14 +146,6 @@ def _operands(fold: Call, device: Device) -> list[Read]:
     return [read for read in found if read.varies(index) and read.trips >= device.warp // 2]
 
 
-def best_tile(cursor: Cursor, nest: Nest) -> tuple[float, int]:
-    """The cycles of a nest whose work-items read for themselves, and the side of a warp's tile."""
-    device, steps = Device.of(cursor.machine), NestReads(nest.loops, nest.body)
-    product = _product_of(nest, device)
-    alone = max(steps.elements, device.resident) * Work(1, vector_loads=2).cycles(device.machine)
-    return steps.depth * min(product.item_tiles().values() if product else [alone]), device.warp
-
-
 def map_product(cursor: Cursor, root: Call) -> bool:
     """Take a step towards tiles for a nest, if it is a product."""
     device = Device.of(cursor.machine)
@@ -268,12 +260,12 @@ def _stage_operands(
         for name, read in {r.array.name: r for r in operands if r.varies(index)}.items():
             is_turned = read.spacing(loop.index) < read.spacing(index)
             stage(cursor, loop.name, name, [loop.name], side.digits, device.run * is_turned)
-    if steps_of(cursor.loop(loop.name)).constant:
-        cursor.do("unroll", loop.name, "reads of local memory can then run ahead", optional=True)
-    # A fold that loads ahead changes its state at every step, so it could skip no block.
+    # A fold that loads ahead could skip no block, and one that is narrowed has copies of its step.
     masked = MaskedFold.of(cursor.loop(block))
-    loads_ahead = not (masked and masked.is_long and masked.masks())
-    if length(cursor.loop(block)) > 1 and cursor.decide(block, "prefetch", loads_ahead, either):
+    is_whole = not (masked and masked.is_long and masked.masks())
+    if is_whole and steps_of(cursor.loop(loop.name)).constant:
+        cursor.do("unroll", loop.name, "reads of local memory can then run ahead", optional=True)
+    if length(cursor.loop(block)) > 1 and cursor.decide(block, "prefetch", is_whole, either):
         cursor.do("prefetch", block, "loading then overlaps computing", optional=True)
 
 
