@@ -349,11 +349,19 @@ def widest_bytes(term: Term) -> int:
     Positions, counts and tests of indices aren't in the lanes, nor is a weight before its cast.
     """
     widest, pending = 1, [term]
+
+    def is_shared(value: Term) -> bool:
+        """Whether it is a name, or depends only on outer values and on short loops."""
+        is_short = all(s.extent is None or s.interval[1] < SHORT_FOLD for s in value.free)
+        names = (symbol for symbol in value.free if symbol.extent is None)
+        is_outer = all(name in term.free for name in names) and not has_loop(value)
+        return is_short and (is_read(value) or is_outer)
+
     while pending:
         node = pending.pop()
         if isinstance(scalar := shape_of(node.type)[1], Scalar):
             widest = max(widest, scalar.computed.bits // 8)
-        if is_read(node) or (is_call(node, *_CASTS) and _is_shared(node.args[0])):
+        if is_read(node) or (is_call(node, *_CASTS) and is_shared(node.args[0])):
             continue
         is_data = node.type == INT or not isinstance(node, Call) or node.op in _TAKE_DATA
         pending += (child for child in node.children if is_data or not isinstance(child, Idx))

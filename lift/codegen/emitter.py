@@ -204,7 +204,19 @@ def widen(value: Expr, lanes: int) -> Expr:
 
 
 def vector(items: Sequence[Expr]) -> Expr:
-    return Op("vector", tuple(items), items[0].type, len(items))
+    """Lanes of one or two vectors become a shuffle, since GCC would often move them one by one."""
+    type, width = items[0].type, len(items)
+    lanes = [item.args for item in items if isinstance(item, Op) and item.name == "lane"]
+    sources = list(dict.fromkeys(source for source, _ in lanes))
+    is_whole = len(lanes) == width and all(source.lanes == width for source in sources)
+    if not (is_whole and len(sources) <= 2 and type != BOOL):
+        return Op("vector", tuple(items), type, width)
+    places = [
+        ir.Index(at.size + width * sources.index(source))
+        for source, at in lanes
+        if isinstance(at, ir.Index)
+    ]
+    return Op("shuffle", (sources[0], sources[-1], *places), type, width)
 
 
 def lane_of(value: Expr, position: int) -> Expr:

@@ -59,6 +59,14 @@ def test_every_pair_of_bytes(target):
         assert_array_equal(result, PIXELS[body][0](np.int64(xs[k:]), np.int64(ys[k:])), body)
 
 
+def test_bytes_are_compared_with_any_int():
+    program = lift.parse("def f(xs: [N]UInt8, limit: Int) = xs >> Map(x => limit < Int(x))")
+    compiled = program.compile(BYTES, 0, target="c")
+    for limit in (-(2**31), -65_530, -1, 0, 254, 255, 65_540):
+        assert_array_equal(compiled(BYTES, limit), limit < np.int64(BYTES))
+    assert lanes_of(program, BYTES, 0) == 16
+
+
 BLUR = """
 def weights = [1, 4, 6, 4, 1]
 def blur(image: [H][W]UInt8) =

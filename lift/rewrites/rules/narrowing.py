@@ -11,12 +11,13 @@ from lift.analysis.intervals import Intervals, holds, hull, integer_of
 from lift.ir import patterns as p
 from lift.ir.errors import RewriteError
 from lift.ir.primitives import ARRAY, IF, INDEX, indexed, is_call, literal_value
-from lift.ir.scalars import CASTS, COMPARISONS, OPERATIONS, cast
-from lift.ir.terms import Binding, Call, Lam, Let, Lit, Term, Var, let, unlet, with_children
-from lift.ir.types import BOOL, SCALARS, Scalar, has_array
+from lift.ir.scalars import CASTS, COMPARISONS, MAX, MIN, OPERATIONS, cast
+from lift.ir.terms import Binding, Call, Lam, Let, Lit, Term, Var, idx, let, unlet, with_children
+from lift.ir.types import BOOL, INT, SCALARS, Scalar, has_array
 from lift.rewrites.rule import Context, examples, name_list, rule
 
 NARROW = [SCALARS[name] for name in ("UInt8", "Int8", "UInt16", "Int16")]
+INT16 = NARROW[-1]
 
 _WRAPPING = [
     OPERATIONS[name]
@@ -118,14 +119,25 @@ class _Narrower:
             return self._block(term, self.same)
         if new := self._read(term) or self._exact(term):
             return _cast(new, term.type)
-        if is_call(term, *COMPARISONS.values()) and any(
-            isinstance(a, Call | Var) for a in term.args
-        ):
-            if type := self._fitting(*term.args):
-                return term.op(*(self._low(arg, type) for arg in term.args))
-        elif is_call(term, *(CASTS[type] for type in NARROW)) and integer_of(term.args[0]):
+        if is_call(term, *COMPARISONS.values()) and (new := self._compared(term)):
+            return new
+        if is_call(term, *(CASTS[type] for type in NARROW)) and integer_of(term.args[0]):
             return self._low(term.args[0], _scalar(term))
         return with_children(term, map(self.same, term.children))
+
+    def _compared(self, test: Call) -> Term | None:
+        """Beside a byte, a name of any value compares as the nearest Int16 does."""
+        if not any(isinstance(side, Call | Var) for side in test.args):
+            return None
+        if type := self._fitting(*test.args):
+            return test.op(*(self._low(side, type) for side in test.args))
+        for name, other in (test.args, test.args[::-1]):
+            is_byte = self._fitting(other) in NARROW[:2]
+            if is_byte and isinstance(name, Var) and name.type == INT:
+                least, most = map(idx, INT16.limits)
+                nearest = cast(MAX(MIN(self.same(name), most), least), INT16)
+                return test.op(*(nearest if x is name else self._low(x, INT16) for x in test.args))
+        return None
 
     def _block(self, term: Let, finish: Callable[[Term], Term]) -> Term:
         bindings = [self.binding(var, value) for var, value in term.bindings]
