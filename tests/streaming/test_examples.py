@@ -56,12 +56,20 @@ def test_the_classifier_learns_to_read_digits():
     assert losses[-500:].mean() < losses[:30].mean() / 4
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (7, 12), (16, 15)])
+@pytest.mark.parametrize("shape", [(1, 1), (7, 12), (30, 16)])
 def test_the_fourier_transform_of_any_size(shape):
     a, b = whole_numbers(*shape), whole_numbers(*shape, seed=1)
     both = lift.parse('import "fourier.lift"\ndef f(a, b) = (FFT2D(a, b), InverseFFT2D(a, b))')
     for (re, im), transform in zip(both.interpret(a, b), (np.fft.fft2, np.fft.ifft2), strict=True):
         assert_allclose(re + 1j * im, transform(a + 1j * b), atol=1e-4)
+
+
+def test_a_large_prime_factor_is_a_tiled_product_of_pairs():
+    a, b = whole_numbers(2 * 53, 61), whole_numbers(2 * 53, 61, seed=1)
+    compiled = lift.parse('import "fourier.lift"\nFFT2D(a, b)').compile(a, b, target="c")
+    assert {"register-tile", "pack"} <= {step.rule for step in compiled.derivation}
+    re, im = compiled(a, b)
+    assert_allclose(re + 1j * im, np.fft.fft2(a + 1j * b), atol=1e-3)
 
 
 def test_background_subtraction_is_one_kernel_on_a_gpu_too(capfd):

@@ -145,7 +145,7 @@ class Costs(NestReads):
 
     def can_pack(self, read: Read) -> bool:
         alone = sum(other.array is read.array for other in self.reads) <= 2
-        plain = all(is_call(loop, FOLD) for loop in read.loops) and len(leaves(read.term.type)) == 1
+        plain = all(is_call(loop, FOLD) for loop in read.loops)
         is_outside = not read.guarded and read.array not in self._local
         return alone and plain and is_outside
 
