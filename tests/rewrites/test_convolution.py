@@ -273,6 +273,21 @@ def test_the_default_chooses_by_cost():
     assert chosen(128, 56, 128, machine=PROFILES["desktop"]) == []
 
 
+def test_the_default_transforms_a_batch_of_any_size():
+    (filters,) = normal((32, 32, 3, 3))
+    source = """import "nn.lift"
+      def f(x: [B][32][12][12]Float32, w: [32][32][3][3]Float32) =
+        Conv(w, Generate(32, _ => 0), 1, 1, x)"""
+    on_avx2 = Strategy(lambda derivation: replace(derivation, machine=AVX2)) >> default()
+    batches = normal(*((n, 32, 12, 12) for n in (1, 2, 19)))
+    bound = lift.parse(source).bind(w=filters)
+    compiled = bound.compile(batches[0], target="c", strategy=on_avx2, vary="B")
+    assert "winograd" in [step.rule for step in compiled.derivation]
+    assert compiled(batches[0][:0]).shape == (0, 32, 12, 12)
+    for images in batches:
+        assert_near(compiled(images), correlated(images, filters), 1e-4)
+
+
 def test_a_search_may_overrule_the_choice():
     decider = Decider({"result: algorithm": "im2col"})
     assert chosen(128, 28, 128, decider=decider) == [("im2col", None)]

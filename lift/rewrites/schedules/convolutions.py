@@ -21,8 +21,8 @@ from lift.rewrites.convolution.transforms import Pass, Scheme, fft_scheme, winog
 from lift.rewrites.decisions import around
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.schedules.stages import stagewise
-from lift.rewrites.schedules.typical_sizes import AtTypicalSizes
-from lift.rewrites.strategy import Strategy
+from lift.rewrites.schedules.typical_sizes import AtTypicalSizes, for_all_sizes
+from lift.rewrites.strategy import Strategy, attempt
 
 _STENCIL = "stencil"
 
@@ -167,9 +167,6 @@ class _Algorithm:
 
 
 def _choose(derivation: Derivation) -> Derivation:
-    if isinstance(derivation, AtTypicalSizes):
-        # Which is cheapest, and whether its transformed weights fit, depends too much on the sizes.
-        return derivation
     assert derivation.machine is not None
     # The estimates are a CPU's. On a GPU only a search that measures leaves the stencil.
     cpu, on_gpu = replace(derivation.machine, gpu=None), bool(derivation.machine.gpu)
@@ -184,7 +181,7 @@ def _choose(derivation: Derivation) -> Derivation:
         weights = convolution.right.free & {*stages, *derivation.function.params}
         planar = in_a_plane(convolution)
         layer = _Layer.of(planar, cpu, weights <= constants)
-        if not layer.multiply_adds:
+        if not layer.multiply_adds or _varies_beyond_its_batch(derivation, var.name):
             continue
         algorithms = {str(each): each for each in _algorithms(derivation, planar, layer)}
         best = algorithms[_STENCIL] if on_gpu else min(algorithms.values(), key=lambda a: a.cycles)
@@ -206,7 +203,18 @@ def _choose(derivation: Derivation) -> Derivation:
     return derivation
 
 
-choose_algorithms = stagewise(Strategy(_choose))
+choose_algorithms = stagewise(attempt(Strategy(_choose)))
+
+
+def _varies_beyond_its_batch(derivation: Derivation, stage: str) -> bool:
+    """Which algorithm is cheapest, and whether its weights fit, then depends on the call."""
+    if not isinstance(derivation, AtTypicalSizes):
+        return False
+    general = for_all_sizes(derivation)
+    found = convolutions_in(general.stage(stage), dict(unlet(general.function.body)[0]))
+    windows = [digit.extent for c in found for w in c.windows for digit in (w.position, w.tap)]
+    axes = [axis.extent for c in found for axis in (c.batch, c.channels, c.columns)]
+    return len(found) != 1 or any(length.symbols for length in windows + axes)
 
 
 def _passed_on(derivation: Derivation, names: set[str]) -> list[str]:
