@@ -183,6 +183,17 @@ def test_a_wide_stencil_has_several_vectors_of_accumulators():
         np.testing.assert_array_equal(compiled(a, w), scipy.ndimage.correlate(a, w, mode="nearest"))
 
 
+def test_a_window_whose_length_varies_is_planned_as_a_short_one():
+    program = lift.parse("def f(xs: [N]Int, w: [K]Int) = xs >> Slide(K, 1) >> Map(Dot(w))")
+    compiled = program.compile(
+        numbers(3), numbers(2), target=CTarget(c_toolchain(), AVX2), vary=True
+    )
+    assert {"parallelise", "split-ends"} <= {step.rule for step in compiled.derivation}
+    for n, k in (1, 1), (200, 7), (200, 200):
+        xs, w = numbers(n), numbers(k)
+        np.testing.assert_array_equal(compiled(xs, w), np.correlate(xs, w))
+
+
 def test_a_tile_takes_its_rows_from_inside_a_batch():
     program = lift.parse("def f(x: [B][T][64]Int, w: [64][64]Int) = x >> Map(t => MatMul(t, w))")
     x, w = numbers(1, 13, 64), numbers(64, 64)

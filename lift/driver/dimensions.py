@@ -22,6 +22,7 @@ _TYPICAL_ELEMENTS = 1 << 20
 on the order of the calls, and one entry in the cache serves all."""
 _TYPICAL_SIZES = [1 << bits for bits in range(5, 21)]
 """Even the least is long enough for vectors, and for a copy that is packed to repay its cost."""
+_TYPICAL_WINDOW = 16
 
 Equation = tuple[Size, int]
 """A length over size names, and the number that it must be."""
@@ -125,22 +126,28 @@ def open_function(
     types = {name: map_type(type, opened) for name, type in named.items()}
     fixed = {name: values[name] for name in named if name in values and name not in varying}
     function = elaborate(types, fixed, inputs)
-    usual = _typical_size([*types.values(), function.body.type])
+    opened_sizes = (*symbols.values(), *_computed(function))
     return replace(
         function,
         untyped=frozenset(param for param in function.params if param.name in untyped),
-        varying=tuple((symbol, usual) for symbol in (*symbols.values(), *_computed(function))),
+        varying=tuple(_typical_sizes(function, opened_sizes).items()),
     )
 
 
-def _typical_size(types: Sequence[Type]) -> int:
-    """One value for all the sizes that vary, at which an array that has them is of typical size."""
+def _typical_sizes(function: Function, sizes: Sequence[Symbol]) -> dict[Symbol, int]:
+    """Values at which an array of the inputs or the result is of typical size.
+
+    They are all the same, but for those that shorten another length, as a window's does.
+    """
+    lengths = {node.type.length for node in walk(function.body) if isinstance(node.type, Array)}
+    windows = {atom for length in lengths for atoms, k in length.terms if k < 0 for atom in atoms}
+    types = [function.body.type, *(param.type for param in function.params)]
     counts = [size(product(shape)) for type in types for shape, _ in open_leaves(type)]
-
-    def is_enough(n: int) -> bool:
-        return any(c.symbols and c.evaluate(lambda _: n) >= _TYPICAL_ELEMENTS for c in counts)
-
-    return next(filter(is_enough, _TYPICAL_SIZES), _TYPICAL_SIZES[-1])
+    for n in _TYPICAL_SIZES:
+        values = {symbol: _TYPICAL_WINDOW if symbol in windows else n for symbol in sizes}
+        if any(c.symbols and c.evaluate(values.get) >= _TYPICAL_ELEMENTS for c in counts):
+            break
+    return values
 
 
 def form(type: Type) -> Type:

@@ -318,9 +318,9 @@ class Converter:
 
         def each(i: Size) -> Term:
             def inside() -> Term:
-                return both(
-                    COMPARISONS["<="](Idx(left), Idx(i)), _less(i, left + p.length_of(array))
-                )
+                has_begun, end = COMPARISONS["<="](Idx(left), Idx(i)), left + p.length_of(array)
+                # Ranges alone don't show that an index is below a length that varies.
+                return has_begun if end == type.length else both(has_begun, _less(i, end))
 
             branches = (lambda: self._element(array, i - left)), (lambda: filled(type.element))
             return self._choose_elements(inside, *branches, type.element)
