@@ -16,8 +16,12 @@ from lift.ir.errors import DeviceError, InputError
 from lift.ir.machine import Machine
 from lift.ir.types import Leaf, Type, byte_size
 from lift.runtime.host import host_machine
+from lift.runtime.spares import Spares, recycled
 
 T = TypeVar("T")
+
+_RECYCLED_BYTES = 4 << 20
+"""The allocator keeps smaller blocks itself. A larger one may go back to the system when freed."""
 
 
 class Common:
@@ -28,6 +32,7 @@ class Common:
         """Held during a call, since they all use the same temporaries."""
         self._built: Any = None
         self._blocks: dict[int, NDArray[Any]] = {}
+        self._spares: dict[int, Spares[NDArray[Any]]] = {}
 
     def built(self, build: Callable[[], T]) -> T:
         """The driver's or the C compiler's result, which the first to ask makes."""
@@ -41,6 +46,13 @@ class Common:
         if block is None or len(block) < count:
             block = self._blocks[number] = new(max(count, 0 if block is None else 2 * len(block)))
         return block[:count]
+
+    def result(self, number: int, leaf: Leaf) -> NDArray[Any]:
+        """Room for one of the results. A large one reuses that of the last which was dropped."""
+        if math.prod(leaf[0]) * leaf[1].dtype.itemsize < _RECYCLED_BYTES:
+            return empty_result(leaf)
+        array: Values = recycled(self._spares.setdefault(number, Spares(aligned_empty, 1, 1)), leaf)
+        return array
 
 
 Values = NDArray[Any]

@@ -70,12 +70,7 @@ class SharedExecutable(HostProgram):
         self._inputs = [
             window for k, window in enumerate(windows[: len(inputs)]) if k not in constants
         ]
-        self._outputs = [
-            (window, shape, scalar.dtype, buffer.bytes)
-            for window, (shape, scalar), buffer in zip(
-                windows[len(inputs) :], outputs, module.outputs, strict=True
-            )
-        ]
+        self._outputs = list(zip(windows[len(inputs) :], outputs, strict=True))
         self._fault = self._window(module.fault, (2,), INT64) if module.fault else None
         if self._fault is not None:
             self.interrupts = Interrupts(self._fault)
@@ -117,15 +112,11 @@ class SharedExecutable(HostProgram):
                     passed.append(array)
                 else:
                     passed.append(np.array(array, order="C"))
-            for k, (window, shape, dtype, count) in enumerate(self._outputs):
+            for k, (window, leaf) in enumerate(self._outputs):
                 if window is None:
                     target = targets[k] if targets and not self.module.checks else None
-                    fresh = (
-                        aligned_empty(count).view(dtype).reshape(shape)
-                        if target is None
-                        else target
-                    )
-                    passed.append(fresh)
+                    common = self.interface.common
+                    passed.append(common.result(k, leaf) if target is None else target)
                 results.append(passed[-1] if window is None else window)
             if self.interface.runs_once:
                 self._releasable = dict(zip(self.passed, passed, strict=True))
