@@ -39,29 +39,44 @@ def peel_borders(cursor: Cursor, nest: Nest, costs: Costs) -> bool:
     stride = 1
     if others and loop.extent < lanes:
         loop, stride = others[-1], loop.extent
-    is_long = loop.extent >= _MIN_VECTORS * lanes > _MIN_VECTORS and costs.can_vectorise
+    tests = _border_tests(loop.index, nest.body, lanes)
+    # Where a fold doesn't hide them, tests cost several times what even a short row computes.
+    is_exposed = tests and stride == 1 and not costs.has_long_fold
+    shortest = lanes + 1 if is_exposed else _MIN_VECTORS * lanes
+    is_long = loop.extent >= shortest and lanes > 1 and costs.can_vectorise
     # Each channel of a pixel is picked from whole vectors too.
     strides = [stride] if stride > 1 else range(1, CHANNELS + 1)
     is_row = is_long and any(is_dense(costs.reads, loop.index, each) for each in strides)
     if not is_row or loop.name in cursor.peeled:
         return False
-    tests = _border_tests(loop.index, nest.body, lanes)
     has_tail = loop.extent % lanes and sum(read.trips for read in costs.reads) >= _MIN_READS
     pays = (tests or not costs.has_long_fold) and cursor.operations >= cursor.machine.grain * lanes
     if not (tests or loop.extent % lanes):
         return False
     if not cursor.decide(loop.name, "peel the ends", bool((tests or has_tail) and pays), either):
         return False
+    if (lengths := _plain_part(loop, nest.body, lanes)) is None:
+        return False
+    if not costs.has_long_fold:
+        settle_body(cursor, nest.loops[0].name)
+    _peel(cursor, loop.name, lengths, loop.extent)
+    return True
+
+
+def _plain_part(loop: Loop, body: Term, lanes: int) -> list[int] | None:
+    """The start and the length of the whole vectors that need no tests.
+
+    A short row may have none. It is then cut only where its whole vectors end.
+    """
+    whole = loop.extent // lanes
     for left, right in itertools.product(range(_MAX_BORDER_VECTORS + 1), repeat=2):
-        first, count = left * lanes, (loop.extent // lanes - left - right) * lanes
-        inner = index_variable(loop.name, count)
-        body = substitute(nest.body, {loop.index: Idx(size(inner) + first)})
-        if not _border_tests(inner, without_settled_branches(body), lanes):
-            if not costs.has_long_fold:
-                settle_body(cursor, nest.loops[0].name)
-            _peel(cursor, loop.name, [first, count], loop.extent)
-            return True
-    return False
+        first, count = left * lanes, (whole - left - right) * lanes
+        if count > 0:
+            inner = index_variable(loop.name, count)
+            part = substitute(body, {loop.index: Idx(size(inner) + first)})
+            if not _border_tests(inner, without_settled_branches(part), lanes):
+                return [first, count]
+    return [0, whole * lanes] if whole <= _MAX_BORDER_VECTORS and loop.extent % lanes else None
 
 
 def _border_tests(index: Var, body: Term, lanes: int) -> int:
