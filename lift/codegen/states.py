@@ -174,7 +174,7 @@ class States(Environment):
         function, init, source = term.args
         element = self._source(source)
         state = self._state("acc", term, function, init)
-        with self.loop("k", p.length_of(source)) as k:
+        with self.loop("k", p.length_of(source)) as k, self._on_host(is_parallel(function)):
             self._step(function, state, element(k))
             if steps is not None and is_call(init, p.GENERATE_VEC):
                 # A vector is read whole, as it is set, so that it can stay in a register.

@@ -14,7 +14,8 @@ from lift.ir.terms import Call, Lam, Let, Term, Var, binders, let, size_of, unle
 from lift.ir.types import Array, has_array
 
 HOST_LOOPS = (p.ITERATE, p.WHILE, *p.FOLDS)
-"""The loops that may hold parallel ones: the host then runs them, and launches kernels."""
+"""The loops that may hold parallel ones: the host then runs them, and launches kernels. So may a
+`Scan` whose state has arrays."""
 
 VECTOR_WIDTHS = (2, 4, 8, 16, 32, 64)
 MAX_UNROLLED = 4096
@@ -213,7 +214,8 @@ def computed_from(index: Var, body: Term) -> set[Var]:
 
 def stays_on_host(term: Term, child: Term) -> bool:
     """Whether a part of a term may hold parallel loops, given that the term may."""
-    return not isinstance(child, Lam) or is_call(term, *HOST_LOOPS)
+    is_series = is_call(term, p.SCAN) and has_array(term.args[1].type)
+    return not isinstance(child, Lam) or is_series or is_call(term, *HOST_LOOPS)
 
 
 @lru_cache(maxsize=4096)
@@ -221,7 +223,7 @@ def check_loops(term: Term, at_top: bool = True, copies: int = 1, in_group: bool
     """Refuse a kind of loop where it can't run. `in_group` is where a work-group runs as one."""
     if is_call(term, *p.LAUNCHES):
         if not at_top:
-            message = f"a {term.op} can't be inside a loop other than Iterate, While or Fold"
+            message = f"a {term.op} can't be inside a loop other than Iterate, While, Fold or Scan"
             raise ProgramError(message, term.span, f"Directly nested {term.op}s form one grid.")
         check_loops(Nest.of(term, [term.op]).body, False, copies, term.op is p.GENERATE_GROUP)
         return

@@ -186,3 +186,38 @@ def test_a_scan_of_large_states(target):
     for row in rows:
         truth.append(truth[-1][::-1] + row)
     np.testing.assert_array_equal(run(source, rows, target=target), truth[1:])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_steps_of_a_scan_of_arrays_are_shared_out(target):
+    xs = whole_numbers(100_001, dtype=np.int32)
+    source = "Generate(3, k => k) >> Scan((a, k) => Generate(N, i => a[(i + 1) % N] + k), xs)"
+    program = lift.parse(f"def main(xs: [N]Int) = {source}").compile(xs, target=target)
+    truth = [np.roll(xs, -1 - k) + k * (k + 1) // 2 for k in range(3)]
+    np.testing.assert_array_equal(program(xs), truth)
+    assert ("parallelise" in rules_of(program)) == (find_target(target).machine.cores > 1)
+
+
+@pytest.mark.parametrize("vectors", [1, 3, 9])
+def test_rows_with_borders_are_peeled_however_short(vectors):
+    width = vectors * find_target("c").machine.vector_bytes // 4 + 3
+    xs = truth = whole_numbers(200_000 // width, width, dtype=np.int32)
+    source = """def main(xs: [H][W]Int) = xs >> Iterate(2, a => Generate(H, i => Generate(W, j =>
+      if i > 0 && j > 0 && j < W - 1 then a[i - 1][j] + a[i][j - 1] - a[i][j + 1] else a[i][j])))"""
+    for _ in range(2):
+        old, truth = truth, truth.copy()
+        truth[1:, 1:-1] = old[:-1, 1:-1] + old[1:, :-2] - old[1:, 2:]
+    program = lift.parse(source).compile(xs, target="c")
+    np.testing.assert_array_equal(program(xs), truth)
+    assert "peel" in rules_of(program)
+
+
+def test_a_large_result_reuses_only_memory_that_nobody_holds():
+    xs = whole_numbers(1 << 20, dtype=np.int32)
+    program = compiled("GeneratePar(N, i => xs[i] + n)", xs, "c")
+    part, dropped = program(xs, 1)[5:], program(xs, 2)
+    address = dropped.ctypes.data
+    del dropped
+    last = program(xs, 3)
+    assert last.ctypes.data == address
+    np.testing.assert_equal((part, program(xs, 4), last), (xs[5:] + 1, xs + 4, xs + 3))
