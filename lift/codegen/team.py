@@ -17,13 +17,15 @@ from lift.ir.machine import Machine
 
 _LONGEST_WAIT = 2**26
 """The operations of a sequential kernel that the others may spin through: some milliseconds."""
+_PATIENCE = 256
+"""The spins before a member takes another's workers, whose data it would first have to fetch."""
 _APART = 16
 """The `long`s from one of the team's numbers to the next, so that they share no cache line."""
 
 
 def team_size(kernels: Sequence[Kernel], steps: Steps, machine: Machine, sizes_vary: bool) -> int:
     """The members of the team that runs a module, or 0 if its kernels are launched one by one."""
-    if machine.gpu or machine.cores == 1 or not any(loop_spans(steps)):
+    if machine.gpu or machine.cores == 1 or not machine.has_team or not any(loop_spans(steps)):
         return 0
     alone = (kernel.piece.statements for kernel in kernels if kernel.workers == 1)
     is_brief = all(operations_in(each, sizes_vary) <= _LONGEST_WAIT for each in alone)
@@ -49,9 +51,9 @@ def team_functions(members: int, space: str, can_yield: bool) -> str:
     declared = "int sched_yield(void);\n" * can_yield
     yields = "\n  if (spins % 4096 == 4095) sched_yield();" * can_yield
     return f"""\
-// The team counts its members and its finished workers. Each member also has a hand, which holds
-// a kernel's number, and the end and the start of a range of its workers.
-enum {{ lift_members = {members}, lift_finished = {_APART} }};
+// The team counts its members, and the workers that the leader's helpers have finished. Each member
+// also has a hand: a kernel's number, and the end and the start of a range of workers.
+enum {{ lift_members = {members}, lift_finished = {_APART}, lift_patience = {_PATIENCE} }};
 #define LIFT_HAND(member) (team + {_APART} * (2 + (member) % lift_members))
 #define LIFT_HAS_WORK(hand) (((hand) & 0xffff) < ((hand) >> 16 & 0xffff))
 #define LIFT_DISMISSED (-1L)
@@ -62,21 +64,22 @@ enum {{ lift_members = {members}, lift_finished = {_APART} }};
   #endif{yields}
 }}
 
-static void lift_help(long member, {shared}) {{
-  for (long k = 0; k < lift_members; k++) {{
+// A member takes workers from the start of its own hand, or else from the end of each other one.
+static long lift_take(long member, int from_others, {shared}) {{
+  long finished = 0;
+  for (long k = from_others; k < (from_others ? lift_members : 1); k++) {{
     {space}long *place = LIFT_HAND(member + k);
-    long hand = __atomic_load_n(place, __ATOMIC_RELAXED), finished = 0;
+    long hand = __atomic_load_n(place, __ATOMIC_RELAXED);
     while (LIFT_HAS_WORK(hand)) {{
-      // It takes from the start of its own hand, and from the end of another's.
-      long rest = k == 0 ? hand + 1 : hand - 0x10000;
+      long rest = from_others ? hand - 0x10000 : hand + 1;
       if (__atomic_compare_exchange_n(place, &hand, rest, 0, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {{
-        lift_work(hand >> 32, (k == 0 ? hand : rest >> 16) & 0xffff, memory);
+        lift_work(hand >> 32, (from_others ? rest >> 16 : hand) & 0xffff, memory);
         finished++;
         hand = rest;
       }}
     }}
-    if (finished) __atomic_fetch_add(team + lift_finished, finished, __ATOMIC_RELEASE);
   }}
+  return finished;
 }}
 
 static void lift_deal(long number, long workers, {shared}) {{
@@ -85,9 +88,11 @@ static void lift_deal(long number, long workers, {shared}) {{
     long start = k * workers / lift_members, end = (k + 1) * workers / lift_members;
     __atomic_store_n(LIFT_HAND(k), number << 32 | end << 16 | start, __ATOMIC_RELEASE);
   }}
-  lift_help(0, team, memory);
-  for (long spins = 0; __atomic_load_n(team + lift_finished, __ATOMIC_ACQUIRE) < goal; spins++)
+  goal -= lift_take(0, 0, team, memory);
+  for (long spins = 0; __atomic_load_n(team + lift_finished, __ATOMIC_ACQUIRE) < goal; spins++) {{
+    if (spins == lift_patience) goal -= lift_take(0, 1, team, memory);
     lift_pause(spins);
+  }}
 }}
 
 static void lift_lead({shared});
@@ -103,9 +108,10 @@ __attribute__((noinline)) static void lift_join({shared}) {{
   for (long spins = 0;; spins++) {{
     long hand = __atomic_load_n(LIFT_HAND(member), __ATOMIC_RELAXED);
     if (hand == LIFT_DISMISSED) return;
-    if (LIFT_HAS_WORK(hand)) {{
-      lift_help(member, team, memory);
-      spins = 0;
+    if (LIFT_HAS_WORK(hand)) spins = 0;
+    if (spins == 0 || spins == lift_patience) {{
+      long finished = lift_take(member, spins > 0, team, memory);
+      if (finished) __atomic_fetch_add(team + lift_finished, finished, __ATOMIC_RELEASE);
     }}
     lift_pause(spins);
   }}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 
 from lift.driver.options import Options
 from lift.driver.targets import CTarget, KernelTarget, find_target
@@ -33,8 +34,10 @@ def target_to_export(options: Options, native: bool) -> KernelTarget:
     if not isinstance(target, KernelTarget) or target.name not in BACKENDS:
         hint = f"`lift emit` writes its code. The targets to export are {', '.join(BACKENDS)}."
         raise DeviceError(f"the target {target.name} can't be exported as a C library", hint=hint)
-    if not isinstance(target, CTarget):
-        if native:
-            raise DeviceError(f"--native is for the target c, not {target.name}")
-        return target
-    return target if native else CTarget(c_toolchain(), PORTABLE)
+    if native and not isinstance(target, CTarget):
+        raise DeviceError(f"--native is for the target c, not {target.name}")
+    is_portable = isinstance(target, CTarget) and not native
+    exported = CTarget(c_toolchain(), PORTABLE) if is_portable else copy.copy(target)
+    # A library launches its kernels one by one.
+    exported.machine = replace(exported.machine, has_team=False)
+    return exported

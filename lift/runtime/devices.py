@@ -200,7 +200,9 @@ def open_device(listing: Listing, verdict: Verdict) -> Device:
     has_float64 = "cl_khr_fp64" in device.extensions.split()
     # A GPU may pass the probe and still copy or cache the host's memory at other sizes.
     shares_memory = verdict.shares_memory and listing.is_cpu
-    opened = Device(listing, context, queue, _machine(device), shares_memory, has_float64)
+    has_team = listing.is_pocl and listing.is_cpu and shares_memory
+    machine = replace(_machine(device), has_team=has_team)
+    opened = Device(listing, context, queue, machine, shares_memory, has_float64)
     _opened[context.int_ptr] = opened
     return opened
 

@@ -47,8 +47,8 @@ def load(interface: Interface, device: Device, source: str, gpu: Gpu | None) -> 
 
 def has_team(module: Module, device: Device) -> bool:
     """Whether the device can run a module's team as one kernel, which takes all its memory."""
-    is_able = device.listing.is_pocl and device.listing.is_cpu and device.shares_memory
-    return is_able and module.team > 0 and len(module.allocations) < device.machine.arguments
+    machine = device.machine
+    return machine.has_team and module.team > 0 and len(module.allocations) < machine.arguments
 
 
 class _Launcher:
