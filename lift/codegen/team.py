@@ -1,4 +1,4 @@
-"""A team of threads that stays together for a whole call, so that a loop's steps need no launches.
+"""A team of threads that stays together for a whole call, so that its kernels need no launches.
 
 The first thread to arrive leads: it follows the host's steps, and deals out the workers of each
 parallel kernel. A member gets the same workers every time, whose data is still in its cache, and
@@ -25,7 +25,8 @@ _APART = 16
 
 def team_size(kernels: Sequence[Kernel], steps: Steps, machine: Machine, sizes_vary: bool) -> int:
     """The members of the team that runs a module, or 0 if its kernels are launched one by one."""
-    if machine.gpu or machine.cores == 1 or not machine.has_team or not any(loop_spans(steps)):
+    launches_often = any(loop_spans(steps)) or sum(kernel.workers > 1 for kernel in kernels) > 1
+    if machine.gpu or machine.cores == 1 or not (machine.has_team and launches_often):
         return 0
     alone = (kernel.piece.statements for kernel in kernels if kernel.workers == 1)
     is_brief = all(operations_in(each, sizes_vary) <= _LONGEST_WAIT for each in alone)

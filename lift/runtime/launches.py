@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from lift.codegen.control import Branch, Launch, Repeat, Steps, While
 from lift.codegen.loops import Buffer
@@ -53,12 +53,16 @@ class HostProgram(ABC):
         launch = self.enqueue if record is None else self._timed(record)
         if self._is_new:
             self._is_new = False
-            is_long = len(self.module.distinct_kernels) >= _MANY_KERNELS
-            with compiling("starting") if is_long else nullcontext(), suppress(_FaultError):
+            with self.starting(), suppress(_FaultError):
                 self._follow(self.module.steps, self._first(launch))
             return
         with suppress(_FaultError):
             self._follow(self.module.steps, launch)
+
+    def starting(self) -> AbstractContextManager[object]:
+        """Surrounds the first launches, and shows their progress if they will compile for long."""
+        is_long = len(self.module.distinct_kernels) >= _MANY_KERNELS
+        return compiling("starting") if is_long else nullcontext()
 
     def _first(self, launch: Callable[[int], None]) -> Callable[[int], None]:
         """A driver may finish compiling a kernel only at its first launch."""

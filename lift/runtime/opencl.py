@@ -149,7 +149,8 @@ class _SharedOpenCL(SharedExecutable):
         if kernel in self._launcher.unlaunched:
             # A first launch compiles, and holds settings of the process, so it must end soon.
             numbers[:] = dismissed_team(self.module.team)
-            self.enqueue(kernel)
+            with self.starting():
+                self.enqueue(kernel)
         numbers.fill(0)
         self.enqueue(kernel)
 

@@ -2,12 +2,14 @@
 
 import gc
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import lift
+from lift.driver.targets import OpenCLTarget
 from lift.runtime.devices import opencl_device
 
 
@@ -27,7 +29,10 @@ def test_their_code_stays_loaded_until_the_program_is_dropped():
     count, xs = 140, np.zeros(8, np.float32)
     stages = (f"let x{k + 1} = GeneratePar(8, i => x{k}[7 - i] + {k}) in " for k in range(count))
     before = loaded_kernels()
-    compiled = lift.parse(f"def f(x0: [8]Float32) = {''.join(stages)} x{count}").compile(xs)
+    # A team would run them all as one kernel.
+    target = OpenCLTarget(opencl_device(), replace(opencl_device().machine, has_team=False))
+    program = lift.parse(f"def f(x0: [8]Float32) = {''.join(stages)} x{count}")
+    compiled = program.compile(xs, target=target)
     np.testing.assert_array_equal(compiled(xs), xs + sum(range(count)))
     assert len(loaded_since(before)) == count
     del compiled
