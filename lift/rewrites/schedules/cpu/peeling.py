@@ -34,10 +34,12 @@ _UNROLLED_STEPS = 16
 def peel_borders(cursor: Cursor, nest: Nest, costs: Costs) -> bool:
     """Peel whole vectors off the ends of the innermost loop, if that frees the rest of tests."""
     lanes = costs.lanes
+    # Narrow integers have more lanes, which makes their rows no shorter and their tests no cheaper.
+    words = min(lanes, cursor.machine.vector_bytes // 4)
     # A short innermost loop, such as a pixel's channels, can join the interior once that is plain.
     *others, loop = nest.loops
     stride = 1
-    if others and loop.extent < lanes:
+    if others and loop.extent < words:
         loop, stride = others[-1], loop.extent
     tests = _border_tests(loop.index, nest.body, lanes)
     # Where a fold doesn't hide them, tests cost several times what even a short row computes.
@@ -50,7 +52,7 @@ def peel_borders(cursor: Cursor, nest: Nest, costs: Costs) -> bool:
     if not is_row or loop.name in cursor.peeled:
         return False
     has_tail = loop.extent % lanes and sum(read.trips for read in costs.reads) >= _MIN_READS
-    pays = (tests or not costs.has_long_fold) and cursor.operations >= cursor.machine.grain * lanes
+    pays = (tests or not costs.has_long_fold) and cursor.operations >= cursor.machine.grain * words
     if not (tests or loop.extent % lanes):
         return False
     if not cursor.decide(loop.name, "peel the ends", bool((tests or has_tail) and pays), either):
