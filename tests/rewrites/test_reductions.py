@@ -331,3 +331,17 @@ def test_a_product_with_few_results_shares_its_steps():
     compiled = compile_for("MatMul(Transpose(xs), xs)", xs, machine=AVX2)
     assert_array_equal(compiled(xs), xs.T @ xs)
     assert_uses(compiled, "spread-fold", "register-tile")
+
+
+def test_a_fold_down_columns_makes_its_own_rows():
+    a, x = np.sign(whole_numbers(5003, 203)), np.sign(whole_numbers(203))
+    compiled = compile_for("MVMul(Transpose(a), MVMul(a, x) >> Map(Relu))", a, x, machine=AVX2)
+    assert_array_equal(compiled(a, x), np.maximum(a @ x, 0) @ a)
+    assert_uses(compiled, "spread-fold", "compute-at")
+
+
+def test_what_follows_the_folds_of_rows_is_a_vector():
+    a, x = whole_numbers(4001, 32), whole_numbers(32) / np.float32(64)
+    compiled = compile_for("MVMul(a, x) >> Map(Tanh)", a, x, machine=AVX2)
+    assert_allclose(compiled(a, x), np.tanh(a @ x), atol=1e-6)
+    assert "tanh" not in compiled.source

@@ -6,6 +6,7 @@ from lift.rewrites.schedules.arranging import arrange_stages
 from lift.rewrites.schedules.convolutions import choose_algorithms
 from lift.rewrites.schedules.cpu.instructions import inline_maths, narrow_integers, pair_products
 from lift.rewrites.schedules.cpu.layouts import choose_innermost
+from lift.rewrites.schedules.cpu.one_pass import fuse_column_folds
 from lift.rewrites.schedules.cpu.outer_loops import store_scans_by_rows
 from lift.rewrites.schedules.cpu.partial_evaluation import specialise_steps, tabulate
 from lift.rewrites.schedules.cpu.pipelines import plan_pipelines
@@ -34,6 +35,7 @@ cpu_schedule = (
     >> attempt(chunk_reductions)
     # Choose how the arrays lie, and which of them stay in the cache.
     >> store_scans_by_rows
+    >> fuse_column_folds
     >> choose_layouts
     >> attempt(choose_innermost)
     >> attempt(plan_pipelines)

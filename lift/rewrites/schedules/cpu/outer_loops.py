@@ -19,7 +19,7 @@ from lift.analysis.accesses import (
     trip_count,
     widest_bytes,
 )
-from lift.analysis.cost import fits_cache, longest_sum, operations_and_reads
+from lift.analysis.cost import longest_sum, operations_and_reads
 from lift.analysis.locality import are_contiguous, is_dense
 from lift.ir.nests import VECTOR_WIDTHS, Loop, Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE, GENERATE_VEC, SCAN, TRANSPOSE
@@ -89,12 +89,12 @@ def row_moves(cursor: Cursor, nest: Nest) -> Moves:
 
 def fold_moves(cursor: Cursor, nest: Nest) -> Moves:
     """For a nest of a few long folds."""
-    fold = _fold_down_columns(cursor, nest)
+    fold = fold_down_columns(cursor, nest)
     if fold is None or label(fold) in cursor.settled:
         return
     last, lanes, step = nest.loops[-1], _lanes(cursor, nest), loop_of(fold)[0].index
     if cursor.at_top and cursor.machine.cores > 1:
-        yield "share steps", partial(_share_steps, fold=fold)
+        yield "share steps", partial(share_steps, fold=fold)
     elif len(nest.loops) == 1 and last.extent < _LONG_ROW * lanes:
         ways = lanes // math.gcd(lanes, last.extent)
         ways *= math.ceil(_VECTORS_IN_FLIGHT * lanes / (ways * last.extent))
@@ -108,19 +108,22 @@ def _lanes(cursor: Cursor, nest: Nest) -> int:
     return max((width for width in VECTOR_WIDTHS if width <= most), default=1)
 
 
-def _fold_down_columns(cursor: Cursor, nest: Nest) -> Call | None:
+def fold_down_columns(cursor: Cursor, nest: Nest) -> Call | None:
     """The longest fold, if a small nest runs along the rows that it reads."""
     elements = math.prod(loop.extent for loop in nest.loops)
-    if not fits_cache(elements * byte_size(nest.body.type) * TASKS_PER_CORE, cursor.machine):
+    if elements * byte_size(nest.body.type) > cursor.machine.l2_bytes // 8:
         return None
     fold = max(liftable_folds(nest), key=nested_steps, default=None)
     if fold is None or nested_steps(fold) < _FEWEST_STEPS:
+        return None
+    if any(read.array in cursor.constants for read in reads(fold)):
+        # Its panels are packed before any call, which they couldn't be inside a chunk.
         return None
     strides = (read.stride(loop.index) for read in reads(fold) for loop in nest.loops)
     return fold if 1 in strides else None
 
 
-def _share_steps(cursor: Cursor, nest: Nest, fold: Call) -> None:
+def share_steps(cursor: Cursor, nest: Nest, fold: Call, least: int = _FEWEST_STEPS) -> None:
     """Each task folds a chunk of the steps for the whole nest, and the stage combines those.
 
     A chunk's rows stay in the cache if they can, since each of the nest's tiles goes down them.
@@ -128,7 +131,7 @@ def _share_steps(cursor: Cursor, nest: Nest, fold: Call) -> None:
     machine, index = cursor.machine, loop_of(fold)[0].index
     moving = {read.array: read for read in reads(fold) if read.varies(index)}.values()
     step_bytes = sum(abs(read.stride(index)) * byte_size(read.term.type) for read in moving)
-    cached = max(machine.l2_bytes // 2 // max(step_bytes, 1) // _FEWEST_STEPS, 1) * _FEWEST_STEPS
+    cached = max(machine.l2_bytes // 2 // max(step_bytes, 1) // least, 1) * least
     share = math.ceil(trip_count(fold) / (TASKS_PER_CORE * machine.cores))
     usual = min(share, cached, longest_sum(machine))
     chunk = cursor.decide(index.name, "chunk", usual, lambda: around(usual, longest_sum(machine)))

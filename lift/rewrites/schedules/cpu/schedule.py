@@ -6,7 +6,7 @@ A move that restructures a nest settles nothing, so the loops that it leaves com
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 
 from lift.analysis.accesses import SHORT_FOLD, has_loop, trip_count
@@ -24,6 +24,7 @@ from lift.ir.primitives import is_call, is_read
 from lift.ir.terms import Call, Term, let, operands, walk
 from lift.ir.types import Scalar, has_array
 from lift.rewrites.decisions import around
+from lift.rewrites.derivation import Derivation
 from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.schedules.cpu.elementwise import tile_elements, tile_table
 from lift.rewrites.schedules.cpu.moves import TASKS_PER_CORE, parallelise, settle_folds
@@ -75,10 +76,17 @@ def _cycles_after(cursor: Cursor, move: Move, nest: Nest) -> float:
     for name in (name for name in reversed(trial.derivation.stages()) if name not in others):
         trial.stage = name
         _schedule_loops(trial)
-    stages = [(var, value) for var, value in trial.stages() if var.name not in others]
+    alone = without_stages(trial, others)
+    return estimate(alone.function, cursor.machine, alone.constants).cycles
+
+
+def without_stages(cursor: Cursor, others: Container[str]) -> Derivation:
+    """The remaining stages as a program of their own, at the sizes that the strategy sees."""
+    stages, whole = [s for s in cursor.stages() if s[0].name not in others], cursor.derivation
     body = let(stages, stages[-1][0])
-    function = replace(trial.derivation.function, params=operands(body), body=body)
-    return estimate(function, cursor.machine).cycles
+    function = replace(whole.function, params=operands(body), body=body)
+    constants = frozenset(var.name for var in function.params if var in cursor.constants)
+    return Derivation(function, whole.rules, whole.machine, whole.exact, constants)
 
 
 def _fed_directly(stage: Term) -> Iterator[str]:
@@ -145,6 +153,8 @@ def _tile_rows_of_folds(cursor: Cursor, nest: Nest, _: Costs, tile: Tile) -> boo
     cursor.settled.add(rows.name)
     _split_accumulator(cursor, tile.along.name, tile.lanes * tile.vectors)
     cursor.do("distribute", own.name, "their accumulators then form one tile")
+    # What follows the folds, such as an activation, can then be one vector for all the rows.
+    cursor.settled.discard(own.name)
     parallelise(cursor, [*nest.loops[:-1], rows], tile.cycles)
     return True
 
