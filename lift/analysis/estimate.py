@@ -106,8 +106,8 @@ class _Walk:
             if var in known:
                 continue
             if var in outputs and has_array(var.type):
-                self._values[var] = outputs.pop(var)
-                self.write(value, self._values[var])
+                self.write(value, outputs[var])
+                self._name(var, outputs.pop(var))
             else:
                 self._bind(var, value)
         for part, output in outputs.items():

@@ -118,6 +118,12 @@ def test_what_a_core_does_faster_costs_less(better, worse):
     assert 1.3 * cost(better).cycles < cost(worse).cycles
 
 
+def test_a_result_with_a_scalar_in_it_can_be_read_again():
+    pair = "if xs[0] > 0 then (xs[1], A[0] >> Map(Abs)) else (xs[2], A[1])"
+    found = cost(f"let pair = {pair} in (pair, First(pair) + 1)")
+    assert found.operations == pytest.approx(N / 2, abs=4)
+
+
 def test_a_common_subexpression_is_computed_once():
     twice, named = "Exp(A[i][j]) * Exp(A[i][j])", "let e = Exp(A[i][j]) in e * e"
     assert cost(each(twice)).cycles == cost(each(named)).cycles
