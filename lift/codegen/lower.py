@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from lift.analysis.accesses import has_fallback, has_fold
+from lift.analysis.cost import arithmetic
 from lift.analysis.locality import MOST_INTERLEAVED
 from lift.codegen import loops as ir
 from lift.codegen.emitter import any_of
@@ -56,6 +57,8 @@ from lift.ir.types import (
 )
 from lift.ir.varying import Length, open_leaves, plain, product
 
+_JUMP = 12
+"""A branch of more operations than this costs more than testing whether any lane takes it."""
 _MAX_OFFSET_WEIGHT = 120
 """Past this, a stack of views is copied, so that the code grows linearly with the program."""
 
@@ -209,15 +212,15 @@ class _Lowering(States, Grids):
         test = self.bind(test, "test")
         if test.lanes == 1:
             return self._select(test, self.value(term.args[1]), self.value(term.args[2]))
-        yes = self._masked(test, term.args[1])
-        no = self._masked(self.op("!", [test], BOOL), term.args[2])
+        yes = self._masked(test, term, term.args[1])
+        no = self._masked(self.op("!", [test], BOOL), term, term.args[2])
         return self._select(test, yes, no)
 
-    def _masked(self, test: Expr, branch: Term) -> Value:
+    def _masked(self, test: Expr, choice: Call, branch: Term) -> Value:
         """A branch's value, in the lanes where a test holds."""
         mask = self.active(test)
         with self.only(mask):
-            if not _needs_a_lane(branch):
+            if not (_needs_a_lane(branch) or _is_worth_skipping(choice.args[0], branch)):
                 return self.value(branch)
             result = self._allocate("taken", branch.type, self.width)
             self._copy(map_leaves(lambda part: ir.Constant(0, part.type), result), result)
@@ -418,6 +421,13 @@ def _needs_a_lane(branch: Term) -> bool:
     """
     calls = (node for node in walk(branch) if isinstance(node, Call))
     return any(call.op.is_elementary or _may_not_end(call) for call in calls)
+
+
+def _is_worth_skipping(test: Term, branch: Term) -> bool:
+    """A test of the indices holds for long runs, so a processor predicts a jump past its branch."""
+    comparisons = (node for node in walk(test) if is_call(node, *COMPARISONS.values()))
+    sides = (side for node in comparisons for side in node.children)
+    return any(isinstance(x, Idx) and x.free for x in sides) and arithmetic(branch) > _JUMP
 
 
 def _may_not_end(term: Term) -> bool:

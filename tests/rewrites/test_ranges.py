@@ -63,6 +63,15 @@ def test_a_tail_ends_where_a_scalar_says():
         )
 
 
+def test_a_dear_branch_is_skipped_where_no_lane_takes_it():
+    source = """def f(A: [M][N]Float32) =
+      Generate(M, i => Generate(N, j => if j < i then Exp(A[i][j]) else 1.0))"""
+    A = np.where(np.tri(M, 64, -1, dtype=bool), whole_numbers(M, 64), np.nan)
+    compiled = lift.parse(source).compile(A, target=target("avx2"))
+    assert "if (lift_any" in compiled.source
+    np.testing.assert_allclose(compiled(A), np.exp(np.nan_to_num(A)), rtol=1e-6)
+
+
 def test_an_exact_sum_keeps_the_zeros_that_it_adds():
     source = """def f(xs: [N]Float32, z: Float32) =
       Fold(N, z, (a, k) => a + (if k < 20 then xs[k] else 0.0))"""
