@@ -221,3 +221,11 @@ def test_a_large_result_reuses_only_memory_that_nobody_holds():
     last = program(xs, 3)
     assert last.ctypes.data == address
     np.testing.assert_equal((part, program(xs, 4), last), (xs[5:] + 1, xs + 4, xs + 3))
+
+
+@pytest.mark.parametrize("has_team", [False, True])
+def test_a_team_shares_out_steps_that_are_too_small_for_a_launch(has_team):
+    found, xs = find_target("c"), whole_numbers(30_000)
+    machine = replace(found.machine, cores=4, vector_bytes=32, has_team=has_team)
+    source = lift.parse(JACOBI).emit(xs, target=type(found)(found.toolchain, machine))
+    assert ("omp parallel" in source) == has_team
