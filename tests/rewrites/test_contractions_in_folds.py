@@ -69,7 +69,7 @@ def test_a_large_product_is_reduced_tile_by_tile(body, machine):
 
 
 def test_a_product_is_stored_if_its_fold_must_stay_in_order():
-    A, B = whole_numbers(96, 64), whole_numbers(96, 64, seed=1)
+    A, B = whole_numbers(200, 900), whole_numbers(200, 900, seed=1)
     compiled = lift.parse(HEAD + list(REDUCED)[6]).compile(
         A, B, target=CTarget(c_toolchain(), AVX2)
     )
@@ -133,3 +133,24 @@ def test_the_work_that_a_row_shares_is_not_repeated_for_each_column():
     compiled = lift.parse(f'import "nn.lift"\ndef f(X) = {body}').compile(X, target="c")
     assert compiled.stats.temporary_bytes >= X.nbytes
     np.testing.assert_allclose(compiled(X), softmax(X, axis=1).sum(0), rtol=1e-5)
+
+
+def test_a_product_of_any_size_is_reduced_tile_by_tile():
+    A, B = whole_numbers(40, 23), whole_numbers(59, 23, seed=1)
+    program = lift.parse(HEAD + "MMMul(A, B) >> Map(Reduce(Min, Inf))")
+    compiled = program.compile(A, B, target="c", vary=["M", "N"])
+    assert {"distribute", "register-tile"} <= set(rules_of(compiled))
+    for m, n in (40, 59), (1, 1), (33, 3), (0, 5), (17, 0), (19, 24):
+        expected = (A[:m] @ B[:n].T).min(1, initial=np.inf)
+        np.testing.assert_array_equal(compiled(A[:m], B[:n]), expected)
+
+
+@pytest.mark.parametrize("vary", [[], ["M", "N"]], ids=["fixed", "varying"])
+def test_a_product_under_a_branch_computes_its_operands_once(vary):
+    dot = "Fold(K, 0.0, (t, k) => t + A[i][k] / 2 * (B[j][k] / 4))"
+    A, B = whole_numbers(101, 64), whole_numbers(90, 64, seed=1)
+    program = lift.parse(f"{HEAD}Generate(M, i => Generate(N, j => if j <= i then {dot} else 0.0))")
+    compiled = program.compile(A, B, target="c", vary=vary)
+    assert "store-operands" in rules_of(compiled)
+    for m, n in [(101, 90), (3, 0), (0, 3), (5, 7)][: 4 if vary else 1]:
+        np.testing.assert_array_equal(compiled(A[:m], B[:n]), np.tril(A[:m] @ B[:n].T) / 8)

@@ -21,11 +21,13 @@ from lift.ir.terms import (
     Term,
     Var,
     live_let,
+    size_of,
     unlet,
     walk,
     with_children,
 )
 from lift.ir.types import Scalar, has_array
+from lift.ir.varying import is_varying
 from lift.rewrites.bindings import with_fresh_names
 from lift.rewrites.candidates import Parameters, SearchSite, values_of
 from lift.rewrites.rule import Context, examples, rule
@@ -37,7 +39,7 @@ class Subterm:
 
     term: Term
     loops: tuple[Call, ...] = ()
-    """Outermost first. Each has a fixed, positive length."""
+    """Outermost first. Each has a positive length, or one that varies from call to call."""
     bindings: tuple[Binding, ...] = ()
     """Those that are in its scope, and inside the outermost loop."""
     guards: tuple[tuple[Term, bool], ...] = ()
@@ -50,7 +52,8 @@ class Subterm:
                 yield replace(self, term=child, bindings=(*self.bindings, *term.bindings))
         elif is_call(term, p.GENERATE) or (is_call(term, p.FOLD) and not has_array(term.type)):
             loop, body = loop_of(term)
-            if loop.index.extent is not None and (loop.index.extent.constant or 0) > 0:
+            extent = loop.index.extent
+            if extent is not None and ((extent.constant or 0) > 0 or is_varying(extent)):
                 yield replace(self, term=body, loops=(*self.loops, term))
         elif is_call(term, IF) and term.args[0].free <= {loop_of(v)[0].index for v in self.loops}:
             for branch, outcome in zip(term.args[1:], (True, False), strict=True):
@@ -87,7 +90,9 @@ class Subterm:
         states = {v for step in steps if isinstance(step, Lam) for v in step.params[:-1]}
         copied = [value for var, value in self.bindings if var in dict(unlet(closed)[0])]
         calls = (node for value in copied for node in walk(value) if isinstance(node, Call))
-        if self.guards and not _is_total(closed):
+        # A loop whose length varies may not run at all.
+        skipped = (v for v in self.loops if loop_of(v)[0].index not in closed.free)
+        if (self.guards or any(v.args[0].free for v in skipped)) and not _is_total(closed):
             return False
         return (
             states.isdisjoint(closed.free)
@@ -101,7 +106,11 @@ class Subterm:
         step = loop_of(self.term)[0].index
 
         def find(part: Subterm) -> Iterator[Subterm]:
-            if not isinstance(part.term, Call | Let) or is_read(part.term) or part.guards:
+            if (
+                not isinstance(part.term, Call | Let)
+                or is_read(part.term)
+                or part.guards != self.guards
+            ):
                 return
             is_repeated = step in part.indices and len(part.indices) < len(part.loops)
             if is_repeated and not has_loop(part.term) and part.can_be_stored:
@@ -115,7 +124,8 @@ class Subterm:
 def _is_total(term: Term) -> bool:
     """Whether a term can run where its guards don't hold: it ends, and no index is out of range."""
     risky = any(is_call(node, IN_RANGE, p.WHILE, p.ITERATE) for node in walk(term))
-    is_fixed = not any(loop.args[0].free for loop in filter(is_loop, walk(term)))
+    counts = (size_of(v.args[0]) for v in filter(is_loop, walk(term)) if v.args[0].free)
+    is_fixed = all(map(is_varying, counts))
     is_plain = all(isinstance(node.args[1], Idx) for node in walk(term) if is_call(node, INDEX))
     return not risky and is_fixed and is_plain and is_in_range(term)
 

@@ -20,14 +20,9 @@ from lift.rewrites.schedules.storage import choose_layouts, precompute
 from lift.rewrites.schedules.typical_sizes import at_typical_sizes, for_all_sizes
 from lift.rewrites.strategy import apply, attempt
 
-cpu_schedule = (
-    apply("index-form")
-    >> at_typical_sizes
-    >> specialise_steps
-    # Fuse, and choose an algorithm for each stage that is left.
-    >> arrange_stages
-    >> store_parts
-    >> tabulate
+_after_fusion = (
+    # Choose an algorithm for each stage.
+    tabulate
     >> precompute
     >> choose_algorithms
     >> attempt(pair_products)
@@ -48,3 +43,13 @@ cpu_schedule = (
     >> inline_maths
 )
 """A pass in `attempt` is left out if it asks for a rule that can't be proved for all the sizes."""
+
+cpu_schedule = (
+    apply("index-form")
+    >> at_typical_sizes
+    >> specialise_steps
+    # Fuse, and then store whichever parts are quicker as stages of their own.
+    >> arrange_stages
+    >> store_parts(judged_after=_after_fusion)
+    >> _after_fusion
+)

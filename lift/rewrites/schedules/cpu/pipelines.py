@@ -10,9 +10,9 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from lift.analysis.accesses import trip_count
+from lift.analysis.accesses import reads, trip_count
 from lift.analysis.contractions import reuses
-from lift.analysis.cost import ADDRESSING, Work, arithmetic, fits_cache, round_trip
+from lift.analysis.cost import Work, arithmetic, fits_cache, round_trip
 from lift.analysis.locality import transposed_loop
 from lift.ir.errors import RewriteError
 from lift.ir.memo import cached_property
@@ -28,8 +28,8 @@ from lift.rewrites.derivation import Derivation
 from lift.rewrites.rules.loops import has_tail
 from lift.rewrites.rules.separable import stencil_of
 from lift.rewrites.rules.stages import rows_read
-from lift.rewrites.schedules.cpu.prices import core_cycles
 from lift.rewrites.schedules.cpu.restructuring import delinearise
+from lift.rewrites.schedules.cpu.tiles import Costs
 from lift.rewrites.schedules.cpu.unroll_and_jam import ROWS, can_jam, rows_overlap
 from lift.rewrites.schedules.cursor import Cursor, label, readers_of
 from lift.rewrites.schedules.fusion import MAX_STORED_BYTES
@@ -138,7 +138,11 @@ class _Member:
 
     @cached_property
     def row_cycles(self) -> float:
-        return core_cycles(self.cursor, self.loop) / trip_count(self.loop)
+        machine, loop = self.cursor.machine, self.loop
+        if self.is_product:
+            return self._tiled(loop) / trip_count(loop)
+        work = Work(arithmetic(loop), vector_loads=sum(read.trips for read in reads(loop)))
+        return work.cycles(machine) / (machine.vector_bytes / 4) / trip_count(loop)
 
     @property
     def row_traffic(self) -> float:
@@ -154,9 +158,11 @@ class _Member:
         if not self.is_product:
             return (rows - needed) * self.row_cycles if rows != needed else 0
         own = tabulate(label(self.loop), rows, lambda r: instantiate(self.loop.args[1], Idx(r)))
-        # Inside a strip, not even bound weights are packed ahead.
-        plain = Cursor(replace(self.cursor.derivation, constants=frozenset()))
-        return max(0, core_cycles(plain, own) - needed * self.row_cycles)
+        return max(0, self._tiled(own) - needed * self.row_cycles)
+
+    def _tiled(self, loop: Call) -> float:
+        nest = Nest.of(loop)
+        return min(tile.cycles for tile in Costs(self.cursor, nest.loops, nest.body).candidates())
 
 
 Group = dict[Var, _Member]
@@ -344,8 +350,7 @@ class _Strips:
     def _worth_sliding(self, group: Group, height: int) -> list[Var]:
         """The producers whose overlap is dearer than two copies of it."""
         machine = self._machine
-        copy = Work(vector_loads=1, stores=1, indexing=ADDRESSING)
-        copy_cycles = copy.cycles(machine) / machine.vector_bytes
+        copy_cycles = Work(vector_loads=1, stores=1).cycles(machine) / machine.vector_bytes
         return [
             var
             for var in _can_slide(group)

@@ -2,7 +2,7 @@
 
 An inner fold may be stored, so that it has tiles of its own; so may the operands that a fold
 computes, and a transposed copy of an array. A product inside a fold may instead be reduced tile by
-tile. Each option is derived on the stage alone, and the one whose stages cost least is taken.
+tile. Each option is scheduled on the stage alone, and the one with the lowest estimate is taken.
 """
 
 from __future__ import annotations
@@ -11,8 +11,10 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from lift.analysis.accesses import SHORT_FOLD, points, reads, trip_count
+from lift.analysis.accesses import LINE_BYTES, SHORT_FOLD, Read, is_loop, points, reads, trip_count
 from lift.analysis.contractions import Roles
+from lift.analysis.estimate import estimate
+from lift.analysis.locality import step_stride
 from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE
 from lift.ir.primitives import is_call
@@ -23,11 +25,11 @@ from lift.rewrites.derivation import Derivation
 from lift.rewrites.rules.copies import digest
 from lift.rewrites.rules.folds import nested_folds
 from lift.rewrites.rules.hoisting import Subterm
-from lift.rewrites.schedules.cpu.prices import column_reads, stage_cycles
 from lift.rewrites.schedules.cpu.restructuring import delinearise
 from lift.rewrites.schedules.cpu.tiles import MAX_ROWS
 from lift.rewrites.schedules.cursor import Cursor, label
 from lift.rewrites.schedules.fusion import MAX_STORED_BYTES, stays_bounded
+from lift.rewrites.schedules.storage import is_large
 from lift.rewrites.strategy import Strategy
 
 _AS_IT_IS = "as it is"
@@ -36,8 +38,12 @@ Move = Callable[[Cursor], object]
 Options = Callable[[Cursor], Iterator[tuple[str, Move]]]
 
 
-@Strategy
-def store_parts(derivation: Derivation) -> Derivation:
+def store_parts(judged_after: Strategy) -> Strategy:
+    """Each option is estimated once it has gone through the rest of the strategy."""
+    return Strategy(partial(_store_parts, judged_after))
+
+
+def _store_parts(rest: Strategy, derivation: Derivation) -> Derivation:
     cursor = Cursor(derivation)
     for var, _ in cursor.stages():
         cursor.stage = var.name
@@ -54,7 +60,7 @@ def store_parts(derivation: Derivation) -> Derivation:
             if key in kept and not derivation.decider:
                 continue
             stage, others = cursor.stage, set(cursor.derivation.stages()) - {cursor.stage}
-            taken = _take_cheapest(cursor, f"{stage}: {what} {turn}", options)
+            taken = _take_cheapest(cursor, f"{stage}: {what} {turn}", options, rest)
             if taken == _AS_IT_IS:
                 kept.add(key)
             elif taken.startswith("store"):
@@ -63,14 +69,16 @@ def store_parts(derivation: Derivation) -> Derivation:
     return cursor.derivation
 
 
-def _take_cheapest(cursor: Cursor, decision: str, options: Options) -> str:
+def _take_cheapest(cursor: Cursor, decision: str, options: Options, rest: Strategy) -> str:
     """An option that a rule can't prove for all the sizes gives way to the next."""
     stage, start = cursor.stage, cursor.derivation
     moves = dict(options(_alone(cursor)))
-    if not moves:
+    cycles = {name: _cycles(cursor, move, rest) for name, move in moves.items()}
+    cycles = {name: each for name, each in cycles.items() if each < math.inf}
+    if not cycles:
         return _AS_IT_IS
-    cycles = {name: _cycles(cursor, move) for name, move in ({_AS_IT_IS: id} | moves).items()}
-    ranked = sorted((name for name in cycles if cycles[name] < math.inf), key=cycles.__getitem__)
+    cycles = {_AS_IT_IS: _cycles(cursor, lambda _: True, rest)} | cycles
+    ranked = sorted(cycles, key=cycles.__getitem__)
     ratios = {name: (cycles[name] + 1) / (cycles[ranked[0]] + 1) for name in ranked}
     for name in start.decide(decision, ranked[0], ratios.copy), *ranked:
         if name == _AS_IT_IS:
@@ -95,14 +103,14 @@ def _alone(cursor: Cursor) -> Cursor:
     return alone
 
 
-def _cycles(cursor: Cursor, move: Move) -> float:
+def _cycles(cursor: Cursor, move: Move, rest: Strategy) -> float:
     alone = _alone(cursor)
     if not alone.tries(move):
         return math.inf
-    *parts, _ = stages = alone.stages()
-    if any(byte_size(var.type) > _most_bytes(cursor) for var, _ in parts):
+    if any(byte_size(var.type) > _most_bytes(cursor) for var, _ in alone.stages()[:-1]):
         return math.inf
-    return sum(stage_cycles(Cursor(alone.derivation), value) for _, value in stages)
+    scheduled = rest(alone.derivation)
+    return estimate(scheduled.function, cursor.machine, scheduled.constants).cycles
 
 
 def _most_bytes(cursor: Cursor) -> int:
@@ -111,7 +119,7 @@ def _most_bytes(cursor: Cursor) -> int:
 
 def _folds(stage: Term) -> list[Subterm]:
     """Those that are long, or run in a long one. The others are written out."""
-    folds = (fold for fold in Subterm(stage).folds() if not fold.guards)
+    folds = Subterm(stage).folds()
     return [fold for fold in folds if any(map(_is_long, (*fold.loops, fold.term)))]
 
 
@@ -120,7 +128,7 @@ def _store_repeated_folds(cursor: Cursor) -> None:
     for fold in reversed(_folds(cursor.term) if is_call(cursor.term, GENERATE, FOLD) else []):
         name, before = label(fold.term), cursor.derivation
         pays = _is_long(fold.term) and _is_repeated(fold) and _fits(cursor, fold)
-        if pays and cursor.decide(name, "store", True, either):
+        if pays and not fold.guards and cursor.decide(name, "store", True, either):
             cursor.tries(partial(_store, "store-fold", "a loop would repeat it", fold=name))
             if not stays_bounded(before, cursor.derivation):
                 cursor.derivation = before
@@ -139,22 +147,32 @@ def _fits(cursor: Cursor, fold: Subterm) -> bool:
 
 
 def _for_folds(cursor: Cursor) -> Iterator[tuple[str, Move]]:
-    """A fold directly in a plain nest has its tiles already, and short ones share those of a sum
-    that they continue."""
     products = list(_reduced_products(cursor.term))
     is_plain = not has_array(Nest.of(cursor.term, [GENERATE]).body.type)
     for fold in _folds(cursor.term):
-        name, around = label(fold.term), [loop for loop in fold.loops if loop.op is FOLD]
-        continues = around and fold.term in nested_folds(around[-1]) and not _is_long(fold.term)
-        if (around or not is_plain) and not continues and _fits(cursor, fold):
-            reason = "it then has tiles of its own"
+        if not fold.guards and _may_lack_tiles(fold, is_plain) and _fits(cursor, fold):
+            name, reason = label(fold.term), "it then has tiles of its own"
             yield f"store {name}", partial(_store, "store-fold", reason, fold=name)
     if products and is_plain:
         count = int(trip_count(products[0][1][-1]))
-        heights = [rows for rows in range(MAX_ROWS // 2, MAX_ROWS + 1) if rows < count]
-        for rows in heights:
-            if count % rows == min(count % each for each in heights):
-                yield f"{rows} rows", partial(_reduce_tiles, rows=rows)
+        for rows in range(MAX_ROWS // 2, min(MAX_ROWS + 1, count)):
+            yield f"{rows} rows", partial(_reduce_tiles, rows=rows)
+
+
+def _may_lack_tiles(fold: Subterm, is_plain: bool) -> bool:
+    """A fold has its tiles if it stands in a nest of scalars, or goes on with such a fold's sum.
+
+    Elsewhere it still fills vectors if it runs along rows, but that isn't enough for a product.
+    """
+    around = [loop for loop in fold.loops if loop.op is FOLD]
+    if around and fold.term not in nested_folds(around[-1]):
+        return True
+    if not _is_long(fold.term) or (is_plain and not around):
+        return False
+    steps = {loop_of(loop)[0].index for loop in around}
+    roles, along_rows = _roles(fold), any(step_stride(read) == 1 for read in reads(fold.term))
+    is_tiled = is_plain and steps.isdisjoint({*roles.rows, *roles.columns})
+    return not along_rows or (bool(roles.rows) and not is_tiled)
 
 
 def _for_operands(cursor: Cursor) -> Iterator[tuple[str, Move]]:
@@ -166,8 +184,17 @@ def _for_operands(cursor: Cursor) -> Iterator[tuple[str, Move]]:
     # The tiles of a plain nest pack what they need for themselves.
     if has_array(Nest.of(cursor.term, [GENERATE]).body.type) or is_call(cursor.term, FOLD):
         reason = "a transposed copy is read along its rows"
-        for name in sorted({read.array.name for read in column_reads(cursor, cursor.term)}):
+        for name in sorted({r.array.name for r in reads(cursor.term) if _goes_down(r, cursor)}):
             yield f"copy {name}", partial(_store, "pack", reason, array=name, memory="global")
+
+
+def _goes_down(read: Read, cursor: Cursor) -> bool:
+    """Whether its innermost loop takes each element from another line of a large array."""
+    index = loop_of(read.loops[-1])[0].index if read.loops and is_loop(read.loops[-1]) else None
+    is_far = read.array in cursor.term.free and is_large(read.array, cursor.machine)
+    if not (is_far and index and read.varies(index)) or has_array(read.term.type):
+        return False
+    return abs(read.stride(index)) * byte_size(read.term.type) >= LINE_BYTES
 
 
 def _store(rule: str, reason: str, cursor: Cursor, **parameters: str) -> None:
@@ -184,7 +211,7 @@ def _reduced_products(stage: Term) -> Iterator[tuple[Subterm, list[Call]]]:
     """Each contraction that has a fold among its rows or columns, with the folds around it."""
     for fold in _folds(stage):
         around = [loop for loop in fold.loops if loop.op is FOLD]
-        if around and _is_long(fold.term) and (roles := _roles(fold)).rows:
+        if around and _is_long(fold.term) and not fold.guards and (roles := _roles(fold)).rows:
             sides = {*roles.rows, *roles.columns}
             if any(loop_of(loop)[0].index in sides for loop in around):
                 yield fold, around
