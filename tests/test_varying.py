@@ -14,6 +14,7 @@ from examples.reference import truth
 from lift.driver.targets import CTarget, OpenCLTarget
 from lift.driver.varying import MANY_SHAPES
 from lift.ir.compare import difference
+from lift.ir.varying import value_of
 from lift.runtime.devices import opencl_device
 from lift.runtime.toolchain import Toolchain, c_toolchain
 
@@ -309,6 +310,16 @@ def test_untyped_and_bound_inputs_and_out():
     assert compiled(A, b=b, out=out) is out
     np.testing.assert_array_equal(out, A @ (3 * v) + b)
     np.testing.assert_array_equal(compiled.derivation[-1].program.interpret(A, b), out)
+
+
+def test_only_a_call_with_enough_work_starts_the_other_cores():
+    program = lift.parse("def f(A: [M][K]Int, B: [K][N]Int) = MatMul(A, B)")
+    compiled = program.compile(
+        numbers(2, 2), numbers(2, 2), target=CTarget(c_toolchain(), AVX2), vary=True
+    )
+    assert re.search(r"omp parallel .* if\(", compiled.source)
+    *_, flag = compiled._compilation.code.main.module.sizes
+    assert [value_of(flag, dict.fromkeys("MKN", n)) for n in (0, 30, 300, 2**28)] == [0, 0, 1, 1]
 
 
 def test_a_long_sum_stays_accurate():

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from lift.codegen import loops as ir
 from lift.codegen.barriers import repeatable, synchronised
 from lift.codegen.control import Steps, loop_spans
+from lift.codegen.effort import is_worth_sharing
 from lift.codegen.groups import PRIVATE_BYTES, Shape, geometry_of, place_arrays
 from lift.codegen.kernels import STACK_BYTES, cut
 from lift.codegen.loops import Buffer, Variable
@@ -48,7 +49,8 @@ def build_module(
         body = tidy(use_registers(lowered.body))
     inputs, sizes = lowered.inputs, tuple[Size, ...]()
     if function.varying:
-        table, body = _SizeTable.taken_from(body, [symbol for symbol, _ in function.varying])
+        symbols = [symbol for symbol, _ in function.varying]
+        table, body = _SizeTable.taken_from(body, symbols, machine)
         pieces, steps = cut(body, cell, table.definitions)
         pieces = list(map(table.supplied, pieces))
         inputs, sizes = (*inputs, table.buffer), table.entries
@@ -212,16 +214,20 @@ class _SizeTable:
 
     buffer: Buffer
     entries: tuple[Size, ...]
-    """The symbols, and then the strides of the arrays of which each worker may have a copy."""
+    """The symbols; the strides of the arrays of which each worker may have a copy; and last,
+    whether the call is worth several cores."""
     definitions: dict[Symbol, ir.DefineIndex]
     """In order."""
 
     @staticmethod
-    def taken_from(body: ir.Block, symbols: Sequence[Symbol]) -> tuple[_SizeTable, ir.Block]:
+    def taken_from(
+        body: ir.Block, symbols: Sequence[Symbol], machine: Machine
+    ) -> tuple[_SizeTable, ir.Block]:
         """The table, and the statements without the indices that follow from it."""
         allocated = (node.buffer for node in ir.find(ir.Allocate, body))
         strides = (buffer.stride for buffer in allocated if buffer.varying is not None)
         entries = tuple(dict.fromkeys([*map(size, symbols), *map(size, strides)]))
+        entries += (is_worth_sharing(body, symbols, machine),)
         buffer = Buffer("sizes", INT64, len(entries))
         definitions = {
             symbol: ir.DefineIndex(symbol, ir.Load(buffer, size(k), INT64))

@@ -177,9 +177,9 @@ class Environment(Access, ABC):
                     return self.width
         return 1
 
-    def _iterations(self, term: Call) -> Iterator[Size]:
+    def _iterations(self, term: Call, count: Size | None = None) -> Iterator[Size]:
         """The index of a loop: once inside a `for`, or each value in turn if it is unrolled."""
-        count, name = self._size(term.args[0]), loop_of(term)[0].name
+        count, name = count or self._size(term.args[0]), loop_of(term)[0].name
         if term.op in (p.GENERATE_UNROLL, p.GENERATE_VEC, p.FOLD_UNROLL):
             yield from map(size, range(int(count)))
         elif count.interval[1] > 0:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import reduce
 from typing import Any
 
 from lift.analysis.accesses import has_fallback, has_fold
@@ -37,9 +37,8 @@ from lift.ir.primitives import (
     is_call,
     literal_value,
 )
-from lift.ir.prover import Comparison
 from lift.ir.scalars import CASTS, COMPARISONS, NOT
-from lift.ir.sizes import size
+from lift.ir.sizes import Size, maximum, minimum, size
 from lift.ir.terms import Call, Function, Idx, Let, Lit, Term, Var, size_of, unlet, walk
 from lift.ir.types import (
     BOOL,
@@ -257,15 +256,11 @@ class _Lowering(States, Grids):
             self._copy(self.value(term), destination)
 
     def _write_generate(self, term: Call, destination: Value) -> None:
-        may_skip = term.op is p.GENERATE and not self.on_gpu and has_fold(term)
-        for index in self._iterations(term):
-            body, place = self._enter(term.args[1], index), self._at(destination, index)
-            if may_skip and (tests := _kept_if(place)):
-                with self.block() as kept:
-                    self.write(body, map_leaves(partial(_given, tests), place))
-                self.emit(ir.If(self.test(tests), tuple(kept)))
-            else:
-                self.write(body, place)
+        count = self._size(term.args[0])
+        if term.op is p.GENERATE and not self.on_gpu and has_fold(term):
+            count = reduce(maximum, (_kept(count, view) for view in flatten(destination)))
+        for index in self._iterations(term, count):
+            self.write(self._enter(term.args[1], index), self._at(destination, index))
 
     def _write_vector(self, term: Call, destination: Value) -> None:
         if self.on_gpu:
@@ -337,15 +332,12 @@ class _Lowering(States, Grids):
             self._fill(value, target.at(i))
 
 
-def _kept_if(destination: Value) -> list[Comparison]:
-    """The tests without which a `Take` drops all of an element, so that it needn't be computed."""
-    first, *others = flatten(destination)
-    whole = (guard for guard in first.guards if guard.left.symbols.isdisjoint(first.axes))
-    return [guard for guard in whole if all(guard in view.guards for view in others)]
-
-
-def _given(tests: list[Comparison], view: View) -> View:
-    return replace(view, guards=tuple(guard for guard in view.guards if guard not in tests))
+def _kept(count: Size, view: View) -> Size:
+    """How many of a destination's rows no `Take` drops whole. The others needn't be computed."""
+    row, *inner = view.axes
+    whole = (guard for guard in view.guards if guard.left.symbols.isdisjoint(inner))
+    ends = (g.right - g.left + size(row) for g in whole if g.left.stride(row) == size(1))
+    return reduce(minimum, ends, count)
 
 
 def _is_one_group(term: Term) -> bool:

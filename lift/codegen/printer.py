@@ -59,6 +59,9 @@ class _Launcher:
     def __init__(self, module: Module, cores: int) -> None:
         self._module, self._cores = module, cores
         self._memory = {each: f"memory[{k}]" for k, each in enumerate(module.allocations)}
+        self._threads = f"num_threads({cores})"
+        if module.sizes:
+            self._threads += f" if({self._read(module.inputs[-1], len(module.sizes) - 1)})"
 
     def lines(self) -> Iterator[str]:
         yield "void lift_run(void **memory) {"
@@ -107,7 +110,7 @@ class _Launcher:
             yield from self._share(number, workers)
 
     def _share(self, number: int, workers: int) -> Iterator[str]:
-        yield f"#pragma omp parallel for schedule(dynamic) num_threads({self._cores})"
+        yield f"#pragma omp parallel for schedule(dynamic) {self._threads}"
         yield f"for (long worker = 0; worker < {workers}; worker++)"
         yield f"  {self._call(number, 'worker')}"
 
@@ -116,11 +119,11 @@ class _Launcher:
         args = [worker, *(self._memory[each] for each in self._module.arguments(kernel))]
         return f"{kernel.name}{'_worker' if self._space else ''}({', '.join(args)});"
 
-    def _read(self, cell: Buffer | None) -> str:
+    def _read(self, cell: Buffer | None, position: int = 0) -> str:
         assert cell is not None
         place = self._module.places[cell]
         pointer = f"({self._space}volatile long *){self._memory[place.allocation]}"
-        return f"({pointer})[{place.offset // 8}]"
+        return f"({pointer})[{place.offset // 8 + position}]"
 
 
 class _Team(_Launcher):
@@ -149,7 +152,7 @@ class _Team(_Launcher):
         else:
             yield "void lift_run(void **memory) {"
             yield f"  _Alignas({ALIGNMENT}) long team[{team_numbers(self._cores)}] = {{0}};"
-            yield f"  #pragma omp parallel num_threads({self._cores})"
+            yield f"  #pragma omp parallel {self._threads}"
         yield "  lift_join(team, memory);"
         yield "}"
 

@@ -79,8 +79,8 @@ def test_a_matrix_times_its_own_transpose_packs_each_operand_once():
 @pytest.mark.parametrize(("rows", "columns", "fewest"), [(13_750, 256, 8), (800, 850, 2)])
 def test_rows_beyond_the_cache_are_fetched_once_for_several_panels(rows, columns, fewest):
     A, B = np.zeros((rows, 256)), np.zeros((256, columns))
-    source = lift.parse("MatMul(A, B)").emit(A, B, target=CTarget(c_toolchain(), AVX2))
-    assert int(re.search(r"j_tile < (\d+)", source)[1]) >= fewest
+    program = compile_for(AVX2, "MatMul(A, B)", A, B).derivation[-1].program
+    assert int(re.search(r"Generate\((\d+), j_tile =>", str(program))[1]) >= fewest
 
 
 def test_bound_weights_are_packed_once():
