@@ -55,15 +55,21 @@ _EXTREMES = {
     512: ("__AVX512BW__", "512_mask(x, y, x, -1)"),
 }
 _FLOAT_EXTREMES = {
-    128: ("__SSE2__", "(a, b)"),
-    256: ("__AVX__", "256(a, b)"),
-    512: ("__AVX512F__", "512_mask(a, b, a, -1, 4)"),
+    128: ("__SSE2__", "{name}{kind}(a, b)"),
+    256: ("__AVX__", "{name}{kind}256(a, b)"),
+    512: ("__AVX512F__", "{name}{kind}512_mask(a, b, a, -1, 4)"),
 }
 _ROUNDINGS = {
     128: ("__SSE4_1__", "round{kind}(a, {mode})"),
     256: ("__AVX__", "round{kind}256(a, {mode})"),
     512: ("__AVX512F__", "rndscale{kind}_mask(a, {mode}, a, -1, 4)"),
 }
+_ROOTS = {
+    128: ("__SSE2__", "sqrt{kind}(a)"),
+    256: ("__AVX__", "sqrt{kind}256(a)"),
+    512: ("__AVX512F__", "sqrt{kind}512_mask(a, a, -1, 4)"),
+}
+_IN_GCC = " && !defined(__clang__)"
 _ROUNDING_MODES = {"Round": 8, "Floor": 9, "Ceil": 10}
 _SATURATE = "return a != a ? 0 : a <= {least}.0f ? {low} : a >= {beyond}.0f ? {high} : ({R})a;"
 
@@ -404,7 +410,11 @@ class Operations:
         if name == "cast" and lanes > 1:
             return self._saturate(operand, result, lanes)
         if name in _ROUNDING_MODES and lanes > 1:
-            return conditional(_rounding(name, result, lanes), self._to_whole(name, result, lanes))
+            on_x86 = _on_x86(_ROUNDINGS, result, lanes, mode=_ROUNDING_MODES[name])
+            return conditional(on_x86, self._to_whole(name, result, lanes))
+        if name == "Sqrt" and lanes > 1:
+            by_lane = self._by_lane(name, types, result, lanes)
+            return conditional(_on_x86(_ROOTS, result, lanes, _IN_GCC), by_lane)
         if name == "PopCount" and result.bits == 64 and lanes in _LOOKUPS and is_c:
             return self._pop_count(result, lanes)
         if name in ("Div_in_floats", "remainder_in_floats"):
@@ -421,16 +431,14 @@ class Operations:
         if not (isinstance(self.dialect, C) and bits in _EXTREMES):
             return {}
         if scalar.is_float:
-            feature, call = _FLOAT_EXTREMES[bits]
-            code = f"return __builtin_ia32_{name}{'pd' if scalar.bits == 64 else 'ps'}{call};"
-            return {f"defined({feature}) && !defined(__clang__)": code}
+            return _on_x86(_FLOAT_EXTREMES, scalar, lanes, _IN_GCC, name=name)
         if scalar.bits == 64:
             return {}
         feature, call = _EXTREMES[bits]
         element, letter = {8: ("char", "b"), 16: ("short", "w"), 32: ("int", "d")}[scalar.bits]
         instruction = f"p{name}{'u' if scalar.kind == 'uint' else 's'}{letter}"
         return {
-            f"defined({feature}) && !defined(__clang__)": (
+            f"defined({feature}){_IN_GCC}": (
                 f"typedef {element} plain __attribute__((vector_size({bits // 8})));\n"
                 "plain x = (plain)a, y = (plain)b;\n"
                 f"return ({self.type(scalar, lanes)})__builtin_ia32_{instruction}{call};"
@@ -643,13 +651,15 @@ class Operations:
         )
 
 
-def _rounding(name: str, scalar: Scalar, lanes: int) -> dict[str, str]:
-    """x86's own rounding to a whole number, by the preprocessor's test for it."""
-    if (bits := scalar.bits * lanes) not in _ROUNDINGS:
+def _on_x86(
+    calls: dict[int, tuple[str, str]], scalar: Scalar, lanes: int, also: str = "", **facts: object
+) -> dict[str, str]:
+    """An instruction on floats, by the preprocessor's test for it, if there is one this wide."""
+    if (bits := scalar.bits * lanes) not in calls:
         return {}
-    feature, call = _ROUNDINGS[bits]
-    call = call.format(kind="pd" if scalar.bits == 64 else "ps", mode=_ROUNDING_MODES[name])
-    return {f"defined({feature})": f"return __builtin_ia32_{call};"}
+    feature, call = calls[bits]
+    call = call.format(kind="pd" if scalar.bits == 64 else "ps", **facts)
+    return {f"defined({feature}){also}": f"return __builtin_ia32_{call};"}
 
 
 def _with_operator(operator: str, operands: Sequence[str]) -> str:
