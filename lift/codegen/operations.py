@@ -396,7 +396,9 @@ class Operations:
         if name in ("Min", "Max", "lesser", "greater"):
             which, test = ("min", "a < b") if name in ("Min", "lesser") else ("max", "a > b")
             if result.is_float and name in OPERATIONS:
-                return choose(f"({test}) | (a != a)", "a", "b")
+                # GCC would branch on the comparison too, and mispredict it, if it were one test.
+                plain = "lesser" if name == "Min" else "greater"
+                return choose("a != a", "a", self.apply(plain, ["a", "b"], types, result, lanes))
             return conditional(self._extreme(which, result, lanes), choose(test, "a", "b"))
         if name == "Abs" and result.is_float and lanes > 1:
             keep = integer_literal(mask_of(result).limits[1], mask_of(result))
