@@ -17,7 +17,7 @@ from lift.analysis.locality import transposed_loop
 from lift.ir.errors import RewriteError
 from lift.ir.memo import cached_property
 from lift.ir.nests import Loop, Nest, loop_of
-from lift.ir.patterns import GENERATE, UNZIP, tabulate
+from lift.ir.patterns import FOLD, GENERATE, UNZIP, tabulate
 from lift.ir.primitives import is_call
 from lift.ir.regions import window
 from lift.ir.sizes import Symbol, size
@@ -25,6 +25,7 @@ from lift.ir.terms import Call, Idx, Term, Var, instantiate, unlet, walk
 from lift.ir.types import byte_size
 from lift.rewrites.decisions import around, either
 from lift.rewrites.derivation import Derivation
+from lift.rewrites.rules.folds import nested_folds
 from lift.rewrites.rules.loops import has_tail
 from lift.rewrites.rules.separable import stencil_of
 from lift.rewrites.rules.stages import rows_read
@@ -57,10 +58,26 @@ def plan_pipelines(derivation: Derivation) -> Derivation:
     for stage, _ in cursor.stages():
         cursor.stage = stage.name
         delinearise(cursor)
+        _follow_rows(cursor)
         _separate(cursor)
     _merge_results(cursor)
     cursor.tries(lambda cursor: _Strips(cursor).run())
     return cursor.derivation
+
+
+def _follow_rows(cursor: Cursor) -> None:
+    """Folds that make one total run in the order in which their operands have come to lie."""
+    folds = nested_folds(cursor.term) if is_call(cursor.term, FOLD) else []
+    found = list(reads(cursor.term)) if len(folds) > 1 else []
+
+    def distance(fold: Call) -> int:
+        index = loop_of(fold)[0].index
+        return sum(abs(read.stride(index)) for read in found if read.varies(index))
+
+    order = sorted(folds, key=distance, reverse=True)
+    if order != folds and all(map(distance, folds)):
+        reason, names = "its steps then read neighbours", list(map(label, order))
+        cursor.do("interchange-folds", label(folds[0]), reason, optional=True, order=names)
 
 
 def _separate(cursor: Cursor) -> None:

@@ -13,6 +13,7 @@ from functools import partial
 
 from lift.analysis.accesses import LINE_BYTES, SHORT_FOLD, Read, is_loop, points, reads, trip_count
 from lift.analysis.contractions import Roles
+from lift.analysis.cost import fits_cache
 from lift.analysis.estimate import estimate
 from lift.analysis.locality import step_stride
 from lift.ir.nests import Nest, loop_of
@@ -153,10 +154,14 @@ def _for_folds(cursor: Cursor) -> Iterator[tuple[str, Move]]:
         if not fold.guards and _may_lack_tiles(fold, is_plain) and _fits(cursor, fold):
             name, reason = label(fold.term), "it then has tiles of its own"
             yield f"store {name}", partial(_store, "store-fold", reason, fold=name)
-    if products and is_plain:
+    # Tiles save nothing on a product that would stay in the cores' own caches.
+    stored = sum(points(fold.indices) * byte_size(fold.term.type) for fold, _ in products)
+    if is_plain and not fits_cache(stored / cursor.machine.cores, cursor.machine):
         count = int(trip_count(products[0][1][-1]))
         for rows in range(MAX_ROWS // 2, min(MAX_ROWS + 1, count)):
-            yield f"{rows} rows", partial(_reduce_tiles, rows=rows)
+            # An odd height is worth its trial only if it leaves no steps over.
+            if rows % 2 == 0 or count % rows == 0:
+                yield f"{rows} rows", partial(_reduce_tiles, rows=rows)
 
 
 def _may_lack_tiles(fold: Subterm, is_plain: bool) -> bool:
