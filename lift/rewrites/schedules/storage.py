@@ -4,16 +4,17 @@ before any call, how each lies in memory, and which results share one pass over 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from lift.analysis.accesses import SHORT_FOLD, reads
 from lift.analysis.contractions import reuses
 from lift.analysis.cost import fits_cache
+from lift.analysis.locality import step_stride
 from lift.ir.errors import RewriteError
 from lift.ir.machine import Machine
 from lift.ir.nests import Loop, Nest, loop_of
-from lift.ir.patterns import FOLD, GENERATE, length_of
+from lift.ir.patterns import FOLD, GENERATE, SCAN, length_of
 from lift.ir.primitives import is_call
 from lift.ir.sizes import Symbol, size
 from lift.ir.terms import Term, Var, unlet, walk
@@ -56,9 +57,10 @@ def choose_layouts(derivation: Derivation) -> Derivation:
     stages, result = unlet(derivation.function.body)
     depths: dict[Var, list[int]] = {}
     """For each stage that changes, where each of its dimensions comes to lie."""
+    kept = {*result.free, *(array for _, value in stages for array in _taken_by_rows(value))}
     for var, value in stages:
         nest = Nest.of(value, [GENERATE])
-        order = _source_order(nest, depths) if var not in result.free else None
+        order = _source_order(nest, depths) if var not in kept else None
         differs = order and order != list(nest.loops)
         if order and differs and derivation.decide(f"{var.name}: as its input lies", True, either):
             site, names = Site(var.name, nest.loops[0].name), [loop.name for loop in order]
@@ -67,6 +69,16 @@ def choose_layouts(derivation: Derivation) -> Derivation:
                 derivation = derivation.apply("interchange", site, {"order": names}, reason)
                 depths[var] = [order.index(loop) for loop in nest.loops]
     return derivation.apply("index-form", Site(), {}) if depths else derivation
+
+
+def _taken_by_rows(stage: Term) -> Iterator[Var]:
+    """The arrays along whose rows a stage makes several passes, as a softmax does.
+
+    A plain nest can follow any layout, and so can scans, but these loops can't change places.
+    """
+    nest = Nest.of(stage, [GENERATE])
+    if nest.loops and has_array(nest.body.type) and not any(is_call(n, SCAN) for n in walk(stage)):
+        yield from (read.array for read in reads(nest.body) if step_stride(read) == 1)
 
 
 def _source_order(nest: Nest, depths: dict[Var, list[int]]) -> list[Loop] | None:
