@@ -51,6 +51,24 @@ def test_a_masked_product_reads_only_its_own_elements(fold, where):
         assert {"narrow-fold", "register-tile"} <= set(rules_of(compiled))
 
 
+@pytest.mark.parametrize(
+    "row",
+    [
+        "Fold(N, -Inf, (m, j) => if j < i then Max(m, Dot(A[i], B[j])) else m)",
+        "Fold(i, -Inf, (m, j) => Max(m, Dot(A[i], B[j])))",
+    ],
+    ids=["test", "length"],
+)
+def test_a_triangle_of_products_that_is_reduced_keeps_its_tiles(row):
+    A, B = whole_numbers(301, 256), whole_numbers(301, 256, seed=1)
+    B[150, 3] = np.nan
+    source = f"def f(A: [N][K]Float32, B: [N][K]Float32) = Generate(N, i => {row})"
+    compiled = lift.parse(source).compile(A, B, target=target("avx2"))
+    assert {"mask-fold", "pack", "narrow-fold"} <= set(rules_of(compiled))
+    expected = np.where(np.tri(301, k=-1, dtype=bool), A @ B.T, -np.inf).max(1)
+    np.testing.assert_array_equal(compiled(A, B), expected)
+
+
 def test_a_tail_ends_where_a_scalar_says():
     source = """def f(xs: [N]Float32, last: Int) =
       Generate(N, t => if t <= last then xs[t] else -Inf) >> Reduce(Max, -Inf)"""

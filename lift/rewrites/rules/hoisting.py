@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from lift.analysis.accesses import has_loop, is_loop
+from lift.analysis.masks import under
 from lift.analysis.sums import is_in_range
 from lift.ir import patterns as p
 from lift.ir.errors import RewriteError
 from lift.ir.nests import Loop, loop_of, wrap
-from lift.ir.primitives import IF, IN_RANGE, INDEX, element, is_call, is_read, unguarded
+from lift.ir.primitives import IF, IN_RANGE, INDEX, element, is_call, is_read, literal, unguarded
 from lift.ir.sizes import size
 from lift.ir.terms import (
     Binding,
@@ -146,7 +147,9 @@ def _stored(term: Term, parts: Sequence[Subterm], name: str, context: Context) -
     reads: dict[Term, Term] = {}
     for part in parts:
         if part.term not in reads:
-            array = with_fresh_names(wrap(map(Loop, part.indices), part.closed), context)
+            own = [g for g in part.guards if has_loop(part.term) and g[0].free <= {*part.indices}]
+            value = under(own, part.closed, literal(0, part.term.type))
+            array = with_fresh_names(wrap(map(Loop, part.indices), value), context)
             stages.append((Var(context.fresh(name), array.type), array))
             reads[part.term] = element(stages[-1][0], *map(size, part.indices))
 
@@ -177,7 +180,7 @@ def _stored(term: Term, parts: Sequence[Subterm], name: str, context: Context) -
 def store_fold(term: Call, context: Context, fold: str) -> Term:
     """Computes an inner fold ahead of the loops around it, for each value of the indices that it
     uses. A matrix product inside a reduction then becomes a nest of its own, which can be tiled.
-    A fold under a test of the indices is computed everywhere, if its reads stay in range.
+    A fold under a test of the indices must stay in range, and keeps the tests of its own indices.
 
     Generate(3, i => Fold(4, z, (a, j) => g(a, Fold(n, y, (b, k) => f(b, i, j, k)))))
     ~> let t = Generate(3, i => Generate(4, j => Fold(n, y, (b, k) => f(b, i, j, k)))) in

@@ -29,6 +29,7 @@ from lift.rewrites.derivation import Derivation
 from lift.rewrites.rules.ranges import guarded_folds, start_of
 from lift.rewrites.rules.symmetry import symmetric_folds
 from lift.rewrites.schedules.cursor import Cursor, label
+from lift.rewrites.schedules.fusion import MAX_STORED_BYTES
 from lift.rewrites.schedules.stages import each_stage
 from lift.rewrites.strategy import Strategy
 
@@ -73,7 +74,10 @@ def _choose(cursor: Cursor, root: str, schedule: Schedule) -> None:
     is_stage = nest.loops == Nest.of(cursor.term).loops
     # A GPU that skips blocks can't load ahead, which its estimates don't weigh well.
     if is_stage and not cursor.machine.gpu and any(symmetric_folds(nest, dict(cursor.stages()))):
-        moves["triangle"] = _halve
+        moves["triangle"] = _store
+    for fold in _ragged(nest) if is_stage else ():
+        for inner in _long_folds(fold.args[2]):
+            moves[f"store {label(inner)}"] = partial(_store, product=label(inner))
     found, others = {"as it is": start}, set(start.stages()) - {stage}
     for name, move in moves.items():
         if cursor.tries(move, root):
@@ -127,12 +131,19 @@ def _mask(cursor: Cursor, root: str, shift: bool = False) -> None:
         cursor.at("mask-fold", branch, reason)
 
 
-def _halve(cursor: Cursor, root: str) -> None:
+def _store(cursor: Cursor, root: str, product: str | None = None) -> None:
+    """Store one triangle of a symmetric fold, or of a product that a ragged fold takes in."""
     known = set(cursor.derivation.stages())
-    cursor.do("store-triangle", root, "the other triangle is its mirror image")
+    if product:
+        for fold in list(_ragged(_nest(cursor, root))):
+            cursor.do("widen-fold", label(fold), "the product inside can then be stored")
+        cursor.do("store-fold", root, "it then has tiles of its own", fold=product)
+    else:
+        cursor.do("store-triangle", root, "the other triangle is its mirror image")
     triangle, value = next(stage for stage in cursor.stages() if stage[0].name not in known)
-    if byte_size(triangle.type) > cursor.machine.buffer_bytes:
-        raise RewriteError("the triangle wouldn't fit a buffer")
+    most = max(MAX_STORED_BYTES, byte_size(cursor.term.type))
+    if byte_size(triangle.type) > min(most, cursor.machine.buffer_bytes):
+        raise RewriteError("the triangle is too large to store")
     cursor.stage = triangle.name
     _mask(cursor, label(value))
 

@@ -151,7 +151,7 @@ def _for_folds(cursor: Cursor) -> Iterator[tuple[str, Move]]:
     products = list(_reduced_products(cursor.term))
     is_plain = not has_array(Nest.of(cursor.term, [GENERATE]).body.type)
     for fold in _folds(cursor.term):
-        if not fold.guards and _may_lack_tiles(fold, is_plain) and _fits(cursor, fold):
+        if _may_lack_tiles(fold, is_plain) and _fits(cursor, fold):
             name, reason = label(fold.term), "it then has tiles of its own"
             yield f"store {name}", partial(_store, "store-fold", reason, fold=name)
     # Tiles save nothing on a product that would stay in the cores' own caches.
