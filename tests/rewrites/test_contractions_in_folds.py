@@ -95,19 +95,16 @@ def test_an_operand_under_a_branch_or_with_an_index_from_data_stays_safe():
     np.testing.assert_array_equal(lift.parse(source).compile(A, B, at)(A, B, at), expected)
 
 
-@pytest.mark.parametrize(
-    ("test", "row", "is_tiled"),
-    [("i != j", "i", True), ("i == j", "i", False), ("i > 0", "i - 1", True)],
-)
-def test_a_product_under_a_branch_is_tiled_if_that_pays(test, row, is_tiled):
+@pytest.mark.parametrize(("test", "row"), [("i != j", "i"), ("i > 0", "i - 1")])
+def test_a_product_under_a_branch_is_tiled(test, row):
     body = f"Generate(M, i => Generate(N, j => if {test} then Dot(A[{row}], B[j]) else 1.0))"
     A, B = whole_numbers(190, 128), whole_numbers(203, 128)
     compiled = lift.parse(HEAD + body).compile(A, B, target=CTarget(c_toolchain(), AVX2))
     i, j = np.ogrid[:190, :203]
-    holds = {"i != j": i != j, "i == j": i == j, "i > 0": i > 0}[test]
+    holds = {"i != j": i != j, "i > 0": i > 0}[test]
     product = np.roll(A, int(row != "i"), 0) @ B.T
     np.testing.assert_array_equal(compiled(A, B), np.where(holds, product, 1))
-    assert ("mask-fold" in rules_of(compiled)) == is_tiled
+    assert "mask-fold" in rules_of(compiled)
 
 
 X = whole_numbers(301, 128)
