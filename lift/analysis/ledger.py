@@ -113,7 +113,7 @@ class Ledger:
         machine, outer = self._machine, self._levels[-1]
         around, idle = (self.runs, self._rolled, self._vector), self._idle.get(kind, 1)
         if kind in p.LAUNCHES and not any(level.kind in p.LAUNCHES for level in self._levels):
-            self._launches += outer.turns * machine.launch_share(outer.turns > 1)
+            self._launches += outer.turns
         is_vector = kind is p.GENERATE_VEC and not machine.gpu
         own = min(trips, 1) if is_vector else math.ceil(trips / idle) if idle > 1 else trips
         index = index or _unnamed_index(len(self._levels), math.ceil(trips))

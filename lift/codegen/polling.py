@@ -19,6 +19,8 @@ _STRIP = 2**16
 """The operations in a strip."""
 _VARYING_LENGTH = 2**20
 """What a loop over a size that varies counts as. By its limit, every such loop would be long."""
+_SEQUENTIAL_LENGTH = 2**10
+"""What one that the strategy has left sequential most likely is, at most."""
 _SLOW_COST = 32
 """What a division counts as, and any operation that costs more."""
 
@@ -31,18 +33,18 @@ def polls_in(statements: ir.Block, sizes_vary: bool) -> Polls:
     work-items would have to leave at the same barrier.
     """
     polls: Polls = {}
-    _count(statements, sizes_vary, polls, may_look=True)
+    _count(statements, _VARYING_LENGTH if sizes_vary else math.inf, polls, may_look=True)
     return polls
 
 
 def operations_in(statements: ir.Block, sizes_vary: bool) -> float:
-    """At most how many operations some statements do."""
+    """About how many operations some sequential statements do, at most."""
     if ir.find(ir.While, statements):
         return math.inf
-    return _count(statements, sizes_vary, {}, may_look=False)
+    return _count(statements, _SEQUENTIAL_LENGTH if sizes_vary else math.inf, {}, may_look=False)
 
 
-def _count(statements: ir.Block, sizes_vary: bool, polls: Polls, may_look: bool) -> float:
+def _count(statements: ir.Block, varying: float, polls: Polls, may_look: bool) -> float:
     def work(node: object, may_look: bool) -> float:
         """At most how many operations it does with no look."""
         match node:
@@ -59,7 +61,7 @@ def _count(statements: ir.Block, sizes_vary: bool, polls: Polls, may_look: bool)
                 return 1
             case ir.For(_, stop, body):
                 each = max(1, work(body, may_look))
-                if (total := each * _trips(stop, sizes_vary)) <= _LONG or not may_look:
+                if (total := each * _trips(stop, varying)) <= _LONG or not may_look:
                     return total
                 polls[node] = 2 ** max(0, int(math.log2(_STRIP / each)))
                 return 1
@@ -74,8 +76,8 @@ def _count(statements: ir.Block, sizes_vary: bool, polls: Polls, may_look: bool)
     return work(statements, may_look)
 
 
-def _trips(stop: ir.Expr, sizes_vary: bool) -> float:
+def _trips(stop: ir.Expr, varying: float) -> float:
     if not isinstance(stop, ir.Index):
         return math.inf
     most = max(0, stop.size.interval[1])
-    return min(most, _VARYING_LENGTH) if sizes_vary and stop.size.constant is None else most
+    return min(most, varying) if stop.size.constant is None else most

@@ -109,11 +109,7 @@ class Machine:
     l3_bytes: int = field(default=12 << 20, repr=False)
     """What a program can count on of the cache that the cores share."""
     has_team: bool = field(default=True, repr=False)
-    """Whether a CPU's threads can stay together through the steps of a loop."""
-
-    def launch_share(self, repeats: bool) -> float:
-        """The part of a launch's cost, and so of the grain, that a parallel loop pays."""
-        return 1 / 5 if repeats and self.has_team and not self.gpu else 1
+    """Whether a CPU's threads can stay together for a whole call, and so need no launches."""
 
     @property
     def rates(self) -> Rates:

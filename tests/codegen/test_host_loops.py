@@ -224,8 +224,10 @@ def test_a_large_result_reuses_only_memory_that_nobody_holds():
 
 
 @pytest.mark.parametrize("has_team", [False, True])
-def test_a_team_shares_out_steps_that_are_too_small_for_a_launch(has_team):
-    found, xs = find_target("c"), whole_numbers(30_000)
+def test_a_team_shares_out_the_small_parts_of_a_parallel_step(has_team):
+    step = "(a, b) => (Map(Sum, Slide(3, 1, Pad(1, 1, Wrap, a))), Map(Mul(a[0]), b))"
+    program = lift.parse(f"def main(xs: [N]Float32) = Iterate(2, {step}, (xs, Take(20000, xs)))")
+    found, xs = find_target("c"), whole_numbers(400_000)
     machine = replace(found.machine, cores=4, vector_bytes=32, has_team=has_team)
-    source = lift.parse(JACOBI).emit(xs, target=type(found)(found.toolchain, machine))
-    assert ("omp parallel" in source) == has_team
+    compiled = program.compile(xs, target=type(found)(found.toolchain, machine))
+    assert rules_of(compiled).count("parallelise") == 1 + has_team

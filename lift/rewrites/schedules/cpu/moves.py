@@ -6,17 +6,18 @@ import math
 from collections.abc import Sequence
 
 from lift.analysis.accesses import SHORT_FOLD, is_loop, nested_steps
-from lift.analysis.cost import longest_sum, operations_and_reads
+from lift.analysis.cost import longest_sum
 from lift.analysis.masks import is_uneven
 from lift.ir.laws import rounds
 from lift.ir.nests import Loop, Nest, loop_of, stays_on_host
-from lift.ir.patterns import FOLD
-from lift.ir.terms import Call, Lam, Term, Var, size_of
+from lift.ir.patterns import FOLD, GENERATE_PAR
+from lift.ir.primitives import is_call
+from lift.ir.terms import Call, Lam, Var, size_of, walk
 from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.schedules.cursor import Cursor, Part, label, loops_in
 
 TASKS_PER_CORE = 8
-_FAIR_PART = 1 / 4
+_FOLLOWING = 1 / 25
 _MAX_UNROLLED_STEPS = 128
 _MAX_UNROLLED_UPDATES = 32
 """Of a tile's own accumulators. With more, LLVM moves loads far ahead, and spills."""
@@ -28,7 +29,7 @@ def parallelise(cursor: Cursor, loops: Sequence[Part | Loop], cycles: float) -> 
     if not cursor.at_top or machine.cores == 1 or all(loop.extent == 1 for loop in loops):
         return
     # Either side of the grain, the other way costs a launch or leaves cores idle.
-    grain = machine.grain * machine.launch_share(_fills_a_step(cursor.term, loops[0].name))
+    grain = grain_at(cursor, loops[0].name)
     alone = cycles / (cycles / machine.cores + grain * (1 - 1 / machine.cores))
     is_worth_it = cycles >= grain
     other = {False: alone} if is_worth_it else {True: 1 / alone}
@@ -44,16 +45,18 @@ def parallelise(cursor: Cursor, loops: Sequence[Part | Loop], cycles: float) -> 
             tasks *= loop.extent
 
 
-def _fills_a_step(term: Term, loop: str) -> bool:
-    """Whether a loop is a fair part of the step of one that the host runs. A smaller part would
-    only move the data of the rest from core to core."""
-    step = None
+def grain_at(cursor: Cursor, loop: str) -> float:
+    """The fewest cycles that are worth sharing out.
+
+    Once a time step is partly parallel, far fewer are: a team needs no launch, and one core alone
+    would have to fetch the others' data in every step.
+    """
+    term, step = cursor.term, None
     while not (is_loop(term) and label(term) == loop):
         parent, term = term, next(child for child in term.children if loop in child.names)
-        step = term.body if isinstance(term, Lam) and stays_on_host(parent, term) else step
-    return step is not None and operations_and_reads(term) >= _FAIR_PART * operations_and_reads(
-        step
-    )
+        step = term if isinstance(term, Lam) and stays_on_host(parent, term) else step
+    follows = step is not None and any(is_call(node, GENERATE_PAR) for node in walk(step))
+    return cursor.machine.grain * (_FOLLOWING if follows and cursor.machine.has_team else 1)
 
 
 def _deal(cursor: Cursor, names: list[str]) -> None:
