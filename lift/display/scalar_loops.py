@@ -17,6 +17,7 @@ from lift.ir.errors import LiftError, RewriteError, Span
 from lift.ir.nests import array_maker, as_scalars, computed_from, loop_of, vector_obstacle
 from lift.ir.primitives import is_call
 from lift.ir.terms import Call, Term, unlet, walk
+from lift.ir.types import has_array
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.rules.scalars import scalarised
 from lift.rewrites.runs import accumulation_of, step_of
@@ -58,9 +59,23 @@ def _busiest(term: Term) -> list[Term]:
     """The terms around those that do most of a stage's work, outermost first."""
     path = [term]
     while has_loop(term) and not is_call(term, p.GENERATE_VEC):
-        work = {each: frequency(term, each) * operations_and_reads(each) for each in term.children}
-        path.append(term := max(work, key=lambda each: (work[each], has_loop(each))))
+        work = {each: frequency(term, each) * _instructions(each) for each in term.children}
+        busiest = max(work, key=lambda each: (work[each], has_loop(each)))
+        is_fed = is_call(term, p.SCAN, p.REDUCE_BY_INDEX) and is_call(busiest, p.GENERATE)
+        if is_fed and not has_loop(loop_of(busiest)[1]):
+            # Elements that are made one at a time for a scan or a histogram are part of its steps.
+            break
+        path.append(term := busiest)
     return path
+
+
+def _instructions(term: Term) -> float:
+    """Roughly, where a vector's lanes count once."""
+    if is_call(term, p.GENERATE_VEC):
+        return operations_and_reads(loop_of(term)[1])
+    if not has_loop(term):
+        return operations_and_reads(term)
+    return sum(frequency(term, child) * _instructions(child) for child in term.children)
 
 
 def _reasons(path: list[Term], exact: bool) -> Iterator[tuple[str, Span | None]]:
@@ -101,7 +116,7 @@ def _of_rows(loop: Call) -> tuple[str, Span | None]:
 def _of_body(start: str, loop: Call, span: Span | None) -> tuple[str, Span | None]:
     own, body = loop_of(loop)
     if obstacle := vector_obstacle(scalars := as_scalars(body)):
-        if maker := array_maker(scalars):
+        if not has_array(scalars.type) and (maker := array_maker(scalars)):
             span = _place(maker) or span
             try:
                 scalarised(body)

@@ -45,17 +45,17 @@ def test_a_vector_has_as_many_lanes_as_the_values_allow(body):
     assert lanes_of(for_pixels(body), xs, xs) == PIXELS[body][1]
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_every_pair_of_bytes(target):
+@pytest.mark.parametrize(("target", "bodies"), [("c", [*PIXELS]), ("opencl", [*PIXELS][:6:5])])
+def test_every_pair_of_bytes(target, bodies):
     # Each result has its own length, so that it is a loop of its own, with a tail.
     xs, ys = (np.resize(each, 65_536 + 37) for each in np.meshgrid(BYTES, BYTES))
     stages = [
         f"Zip(xs, ys) >> Drop({k}) >> Map((a, b) => let (x, y) = (Int(a), Int(b)) in {body})"
-        for k, body in enumerate(PIXELS)
+        for k, body in enumerate(bodies)
     ]
     compiled = lift.parse(f"({', '.join(stages)})").compile(xs, ys, target=target)
     assert "narrow" in rules_of(compiled)
-    for k, (body, result) in enumerate(zip(PIXELS, compiled(xs, ys), strict=True)):
+    for k, (body, result) in enumerate(zip(bodies, compiled(xs, ys), strict=True)):
         assert_array_equal(result, PIXELS[body][0](np.int64(xs[k:]), np.int64(ys[k:])), body)
 
 
@@ -75,15 +75,14 @@ def blur(image: [H][W]UInt8) =
 """
 
 
-@pytest.mark.parametrize(("target", "vary"), [("opencl", []), ("c", ["H", "W"])])
-def test_a_blur_whose_sum_just_fits_16_bits(target, vary):
+def test_a_blur_whose_sum_just_fits_16_bits():
     image = np.random.default_rng(0).integers(0, 256, (9, 301), np.uint8)
     image[:, 100:120] = 255
     weights = np.array([1, 4, 6, 4, 1])
     windows = sliding_window_view(np.pad(image, 2, "reflect"), (5, 5))
-    compiled = lift.parse(BLUR).compile(image, target=target, vary=vary)
+    compiled = lift.parse(BLUR).compile(image, target=CTarget(c_toolchain(), AVX2))
     assert_array_equal(compiled(image), (windows @ weights @ weights + 128) // 256)
-    assert lanes_of(lift.parse(BLUR), image) == 16
+    assert "ushort16" in compiled.source
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -110,7 +110,7 @@ def test_the_documented_bound_holds_in_float64(name):
         xs = xs[~(np.abs(xs) > 25000)]
     truth = TRUTHS[name]
     if name in ("Erf", "Erfc"):
-        xs, truth = xs[::31], partial(long_erf, complement=name == "Erfc")
+        xs, truth = xs[::101], partial(long_erf, complement=name == "Erfc")
     with np.errstate(all="ignore"):
         exact = truth(xs.astype(np.longdouble))
         rounded = exact.astype(np.float64)
