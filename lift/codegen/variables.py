@@ -31,7 +31,8 @@ def use_registers(body: ir.Block, most: int = _MAX_VARIABLES) -> ir.Block:
 
     def change(node: Node) -> Iterable[Node]:
         if isinstance(node, ir.Op) and node.name == "vector":
-            return [_shuffled(node)]
+            # Its items may have become lanes of variables, which a shuffle can pick.
+            return [vector(node.args)]
         if not isinstance(node, ir.Allocate | ir.Load | ir.Store) or node.buffer not in registers:
             return [node]
         variables = registers[node.buffer]
@@ -47,17 +48,6 @@ def use_registers(body: ir.Block, most: int = _MAX_VARIABLES) -> ir.Block:
         return [vector(items) if node.lanes > 1 else items[0]]
 
     return ir.rewrite(body, change) if registers else body
-
-
-def _shuffled(vector: ir.Op) -> ir.Expr:
-    """Lanes of two vectors as one shuffle. GCC would load them one by one, if it could."""
-    lanes = [item.args for item in vector.args if isinstance(item, ir.Op) and item.name == "lane"]
-    sources = list(dict.fromkeys(source for source, _ in lanes))
-    if len(lanes) < vector.lanes or [source.lanes for source in sources] != [vector.lanes] * 2:
-        return vector
-    positions = ((source, k.size) for source, k in lanes if isinstance(k, ir.Index))
-    places = (ir.Index(k + sources.index(source) * vector.lanes) for source, k in positions)
-    return ir.Op("shuffle", (*sources, *places), vector.type, vector.lanes)
 
 
 def _width(buffer: Buffer, accesses: list[ir.Load | ir.Store], most: int) -> int | None:

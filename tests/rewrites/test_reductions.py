@@ -303,6 +303,13 @@ def test_scans_down_columns_are_never_transposed():
     assert "transpose-tile" not in rules_of(compiled)
 
 
+def test_long_sums_down_columns_run_in_lanes_chunk_by_chunk():
+    xs = whole_numbers(33_001, 16)
+    compiled = compile_for("Transpose(xs) >> Map(Scan(Add, 5)) >> Transpose", xs, machine=AVX2)
+    assert_array_equal(compiled(xs), 5 + xs.cumsum(0))
+    assert_uses(compiled, "scan-chunks", "sink-loop")
+
+
 def test_a_nan_stays_in_its_own_short_row():
     xs = whole_numbers(2003, 11)
     xs[[0, 9, -1], [3, 10, 0]] = np.nan, -np.inf, np.nan

@@ -7,7 +7,7 @@ from typing import Any
 
 from lift.ir import patterns as p
 from lift.ir.errors import RewriteError
-from lift.ir.nests import Loop, Nest, loop_of
+from lift.ir.nests import Loop, Nest, lay_out, loop_of, peel
 from lift.ir.primitives import INDEX, element, indexed, is_call, is_read
 from lift.ir.sizes import size
 from lift.ir.terms import Binding, Call, Idx, Lam, Term, Var, let, substitute, transform, unlet
@@ -50,7 +50,7 @@ def sink_loop(term: Call, context: Context) -> Term:
     """
     loop, body = loop_of(term)
     bindings, result = unlet(body)
-    if is_call(result, p.SCAN):
+    if is_call(result, p.SCAN) or peel(result)[0]:
         last = Var("scan", result.type)
         bindings, result = (*bindings, (last, result)), _by_elements(last, context)
     sinking = _Sinking(loop, context)
@@ -105,6 +105,9 @@ class _Sinking:
             return p.generate(own, self.narrowed(term, widened, own))
         if isinstance(term.type, Array) and (is_read(term) or is_call(term, INDEX)):
             return self._sunk(_by_elements(term, self._context), widened)
+        layouts, source = peel(term)
+        if layouts and not any(self._loop.index in n.free for x in layouts for n in x.sizes):
+            return lay_out(layouts, self._sunk(source, widened))
         if is_call(term, p.GENERATE) and self._loop.index not in term.args[0].free:
             inner, body = loop_of(term)
             return p.generate(inner.index, self._sunk(body, widened))

@@ -54,17 +54,26 @@ def store_scans_by_rows(derivation: Derivation) -> Derivation:
     cursor = Cursor(derivation)
     for stage, value in cursor.stages():
         nest = Nest.of(value, [GENERATE])
-        if not (nest.loops and _scans(nest.body)):
-            continue
-        across = [read for read in reads(nest.body) if read.varies(nest.loops[-1].index)]
-        is_down = bool(across) and is_dense(across, nest.loops[-1].index)
-        if is_down and derivation.decide(f"{stage.name}: as its input lies", True, either):
+        if _scans_down_columns(nest) and derivation.decide(
+            f"{stage.name}: as its input lies", True, either
+        ):
             reason, dimension = "it is then stored the way that its input lies", len(nest.loops) - 1
             cursor.do("relayout", None, reason, True, arrays=[stage.name], dimension=dimension)
             for copy, each in cursor.stages():
                 if (source := copied_stage(each)) and source.name == stage.name:
                     cursor.do("drop-copy", None, "it lies as it is wanted", array=copy.name)
     return cursor.derivation
+
+
+def _scans_down_columns(nest: Nest) -> bool:
+    """Whether a nest runs a scan for each column, so that neighbouring scans read neighbours."""
+    if not (nest.loops and _scans(nest.body)):
+        return False
+    column = nest.loops[-1].index
+    across = [
+        read for read in reads(nest.body) if read.varies(column) and read.array in nest.body.free
+    ]
+    return bool(across) and is_dense(across, column)
 
 
 def _scans(row: Term) -> bool:
