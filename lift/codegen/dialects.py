@@ -170,7 +170,8 @@ class C(Dialect):
         return lines
 
     def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
-        return _worker(name, params, body)
+        # Inlined into a team's loops, a kernel looks rarely run, and GCC spills its accumulators.
+        return f"__attribute__((noinline))\n{_worker(name, params, body)}"
 
     def function(self, name: str, scalar: Scalar) -> str:
         suffix = "l" if name == "popcount" else suffix_of(scalar)
