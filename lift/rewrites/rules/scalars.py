@@ -21,7 +21,7 @@ from lift.rewrites.rule import Context, examples, rule
 
 MOST_COPIES = 256
 """The most iterations that are written out, over all the loops of a body."""
-_MOST_OPERATIONS = 4000
+_MOST_OPERATIONS = 2000
 """More would take many seconds to compile. An elementary function counts as dozens."""
 
 
