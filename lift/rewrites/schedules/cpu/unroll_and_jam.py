@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lift.analysis.accesses import SHORT_FOLD, reads
+from lift.analysis.cost import arithmetic
 from lift.analysis.locality import distinct_reads, is_dense
 from lift.ir.nests import Nest, peel, vector_obstacle
 from lift.ir.terms import walk
@@ -12,6 +13,8 @@ from lift.rewrites.schedules.cursor import Cursor, Part, label, reorder
 ROWS = 4
 _OTHER_ROWS = (3, 5, 2)
 _OFFERED_ROWS = (2, 3, 4, 6, 8)
+_OPERATIONS_PER_READ = 12
+"""With more, the reads take no time of their own, and more rows only take longer to compile."""
 _WORTHWHILE = 0.6
 """The part of their reads that rows still make together. With more, the streams cost too much."""
 
@@ -62,7 +65,9 @@ def _usual_rows(cursor: Cursor, nest: Nest) -> int:
     lanes = machine.vector_bytes // 4
     if cursor.operations < machine.grain * lanes or across.extent < 4 * lanes:
         return 1
-    if not is_dense(reads(nest.body), across.index):
+    found = list(reads(nest.body))
+    is_busy = arithmetic(nest.body) > _OPERATIONS_PER_READ * sum(read.trips for read in found)
+    if is_busy or not is_dense(found, across.index):
         return 1
     is_varying = down.name in cursor.varying_loops
     even = next((n for n in (ROWS, *_OTHER_ROWS) if is_varying or down.extent % n == 0), 1)
