@@ -84,8 +84,10 @@ def test_a_written_out_step_still_reports_a_bad_index():
         "Iterate(5, x => Generate(N, i => x[xs[i] % N]), xs)",
         "Fold(500, xs, (x, s) => Generate(N, i => x[ShiftRight(i, s)]))",
         "(xs, 1) >> While((x, m) => m < x[0], (x, m) => (Generate(N, i => x[i / m]), 2 * m))",
+        "Generate(0, _ => Fold(2, xs, (x, s) => Generate(N, i => x[ShiftRight(i, s)])))",
+        "Generate(0, i => Iterate(8, c => 2 * c, xs[i]))",
     ],
-    ids=["gathers by data", "long", "ends by data"],
+    ids=["gathers by data", "long", "ends by data", "never runs", "bits that never run"],
 )
 def test_other_loops_stay(loop):
     assert "specialise-steps" not in rules_of(

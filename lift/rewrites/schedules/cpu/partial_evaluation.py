@@ -42,7 +42,7 @@ def _loops(term: Term, runs: float = 1, apart: float = 1) -> Iterator[tuple[Call
     for child in term.children if term.names else ():
         each = frequency(term, child)
         yield from _loops(child, runs * each, apart * each if is_call(term, GENERATE) else apart)
-    if has_steps(term):
+    if has_steps(term) and runs > 0:
         yield term, runs, apart
 
 
@@ -69,7 +69,7 @@ def _write_out(cursor: Cursor, loop: Call, runs: float) -> bool:
 
 def _look_up(cursor: Cursor, loop: Call, runs: float, apart: float) -> bool:
     machine = cursor.machine
-    lanes = min(apart, machine.vector_bytes / 4)
+    lanes = max(1, min(apart, machine.vector_bytes / 4))
     if runs * (before := _cycles(loop, lanes, machine)) < machine.grain:
         return False
     pays = _cycles(by_tables(loop), lanes, machine) < before
