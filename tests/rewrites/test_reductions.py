@@ -285,7 +285,7 @@ def signed_sums(xs):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_recurrences_run_across_rows_forwards_and_backwards(target):
-    xs = whole_numbers(2, 45, 601)
+    xs = whole_numbers(67, 5, 301)
     source = (
         f"xs >> Map2D(r => VVSub(r >> {SIGNED_SUMS}, r >> Reverse >> Scan(Max, -9) >> Reverse))"
     )

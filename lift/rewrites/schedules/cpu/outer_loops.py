@@ -20,7 +20,7 @@ from lift.analysis.accesses import (
     widest_bytes,
 )
 from lift.analysis.cost import longest_sum, operations_and_reads
-from lift.analysis.locality import are_contiguous, is_dense
+from lift.analysis.locality import CHANNELS, are_contiguous, is_dense
 from lift.ir.nests import VECTOR_WIDTHS, Loop, Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE, GENERATE_VEC, SCAN, TRANSPOSE
 from lift.ir.primitives import is_call
@@ -33,6 +33,7 @@ from lift.rewrites.rules.sinking import copied_stage
 from lift.rewrites.schedules.cpu.moves import TASKS_PER_CORE, parallelise, settle_body
 from lift.rewrites.schedules.cpu.tiling import pack
 from lift.rewrites.schedules.cursor import Cursor, Part, label, loops_in, reorder
+from lift.rewrites.schedules.storage import is_large
 from lift.rewrites.strategy import Strategy
 
 Move = Callable[[Cursor, Nest], object]
@@ -44,6 +45,7 @@ _STRIP_BYTES = 4 * LINE_BYTES
 _LONG_ROW = 8
 """In a row of this many vectors, a ragged end and combining the lanes cost little."""
 _VECTORS_IN_FLIGHT = 4
+_PAGE_BYTES = 4096
 _FEWEST_STEPS = 256
 """Of a fold or a chunk, for writing and combining its results to cost little."""
 
@@ -177,13 +179,15 @@ def _new_nests(
 
 def _rows_in_lanes(cursor: Cursor, nest: Nest, lanes: int, vectors: int) -> None:
     """A strip of rows goes through its loops in step. The last, which writes it out, is a nest."""
-    (*others, last), stage = nest.loops, Nest.of(cursor.term)
+    stage, across = Nest.of(cursor.term), _lane_loop(cursor, nest, lanes * vectors)
     reason = "the rows go through their loops in step"
-    strips, rows = Part.of(last).split(cursor, lanes * vectors, "strip", reason)
-    cursor.settled.update([strips.name, *(loop.name for loop in others)])
-    parallelise(cursor, [*others, strips], operations_and_reads(nest.term()))
+    strips, rows = Part.of(across).split(cursor, lanes * vectors, "strip", reason)
+    outer = [strips if loop is across else Part.of(loop) for loop in nest.loops]
+    reorder(cursor, [*outer, rows], reason)
+    cursor.settled.remove(rows.name)
+    parallelise(cursor, outer, operations_and_reads(nest.term()))
     cursor.do("sink-loop", rows.name, reason)
-    for _, value in unlet(loop_of(cursor.loop(strips.name))[1])[0]:
+    for _, value in unlet(loop_of(cursor.loop(outer[-1].name))[1])[0]:
         new = (loop for loop in loops_in(value) if label(loop) not in nest.body.names)
         for loop in (loop for loop in new if not has_array(loop_of(loop)[1].type)):
             _vectorise(cursor, label(loop), lanes, vectors)
@@ -194,6 +198,24 @@ def _rows_in_lanes(cursor: Cursor, nest: Nest, lanes: int, vectors: int) -> None
         inner = map(Part.of, Nest.of(cursor.loop(rows.name)).loops[1:])
         reorder(cursor, [*inner, rows], "the result lies that way")
         _vectorise(cursor, rows.name, lanes, vectors)
+
+
+def _lane_loop(cursor: Cursor, nest: Nest, width: int) -> Loop:
+    """The innermost loop, or else the one around it if several rows share a page.
+
+    A processor fetches ahead only where a page is read in order, so each lane should have its own.
+    """
+    *others, last = nest.loops
+    if not others or (others[-1].extent % width and others[-1].extent < _LONG_ROW * width):
+        return last
+    large = [read for read in reads(nest.body) if is_large(read.array, cursor.machine)]
+    near, far = (
+        max((abs(read.stride(loop.index)) * byte_size(read.term.type) for read in large), default=0)
+        for loop in (last, others[-1])
+    )
+    # Lanes that lie whole pages apart would compete for one set of the cache.
+    pays = LINE_BYTES < near < _PAGE_BYTES < far and far % _PAGE_BYTES > 0
+    return others[-1] if cursor.decide(last.name, "lanes far apart", pays, either) else last
 
 
 def _vectorise(cursor: Cursor, loop: str, lanes: int, vectors: int) -> None:
@@ -207,6 +229,9 @@ def _transpose_rows(cursor: Cursor, name: str) -> None:
     """An array that a loop reads at one place in each row is transposed in squares beforehand."""
     nest = Nest.of(cursor.loop(name))
     if len(nest.loops) != 2 or nest.loops[1].kind is not GENERATE_VEC:
+        return
+    if nest.loops[1].extent <= CHANNELS:
+        # So few lanes are gathered as quickly.
         return
     (step, lane), found = nest.loops, NestReads(nest.loops, nest.body).reads
     places = Counter(read.array for read in found)
