@@ -352,3 +352,11 @@ def test_what_follows_the_folds_of_rows_is_a_vector():
     compiled = compile_for("MVMul(a, x) >> Map(Tanh)", a, x, machine=AVX2)
     assert_allclose(compiled(a, x), np.tanh(a @ x), atol=1e-6)
     assert "tanh" not in compiled.source
+
+
+def test_a_varying_number_of_steps_is_shared_too():
+    source = "def f(xs: [N][5]Float32) = Transpose(xs) >> Map(Reduce(Add, 5))"
+    compiled = compile_for(source, whole_numbers(50_021, 5), machine=AVX2, vary=["N"])
+    assert_uses(compiled, "spread-fold")
+    for xs in (whole_numbers(rows, 5) for rows in (1, 9, 70_001)):
+        assert_array_equal(compiled(xs), 5 + xs.sum(0))

@@ -52,7 +52,7 @@ def _chunk_sizes(site: SearchSite) -> Iterator[Parameters]:
 def spread_fold(term: Call, context: Context, by: int) -> Term:
     """Cuts the long folds in a nest, or a fold on its own, into chunks. A new nest with one more
     loop folds the chunks, so there is more parallel work. The last chunk may be short, and the
-    operator must be proved associative.
+    operator must be proved associative. A built-in operator also allows a length that varies.
 
     Generate(m, i => g(Fold(n, z, (a, k) => a # f(i, k))))
     ~> let parts = Generate((n + by - 1) / by, c => Generate(m, i =>
@@ -61,11 +61,14 @@ def spread_fold(term: Call, context: Context, by: int) -> Term:
     where 0 < by && by < n
     """
     nest, folds = Nest.of(term, [p.GENERATE]), spreadable(term, positive("by", by), context.exact)
-    if not folds:
-        operator_of(_folds(term)[0], context.exact)
-        raise RewriteError(f"it is not known to have more than {by} steps")
     if any(steps_of(fold).constant is None for fold in folds):
         raise RewriteError("its length is not fixed")
+    if not folds:
+        # With a neutral value to start each chunk from, a length may be anything, even 0.
+        fold = max(_folds(term), key=lambda each: steps_of(each).interval[1])
+        count, group, folds = steps_of(fold), operator_of(fold, context.exact), [fold]
+        if group.neutral is None or count.constant is not None or count.interval[0] < 0:
+            raise RewriteError(f"it is not known to have more than {by} steps")
     ahead, gathered = [], dict[Term, Term]()
     for fold in folds:
         array = with_fresh_names(_chunks(fold, nest, by), context)
