@@ -29,6 +29,8 @@ _OPTIONAL_FLAGS = (
     "-march=native",
     # Tuned for most AVX-512 processors, compilers would prefer registers of half the width.
     "-mprefer-vector-width=512",
+    # Where GCC 12 vectorises a loop with x86's gathers, it can give one the wrong mask.
+    "-mtune-ctrl=^use_gather,^use_gather_2parts,^use_gather_4parts",
     _OPENMP,
 )
 # The parallel region makes a compiler that accepts -fopenmp show that it has the library too.

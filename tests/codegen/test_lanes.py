@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from backends import AVX2, EXAMPLES, TARGETS, rules_of
+from backends import AVX2, EXAMPLES, TARGETS, rules_of, run
 
 import lift
 from lift.driver.targets import CTarget
@@ -131,3 +131,10 @@ def test_rounding_in_vectors(name, truth, dtype, target):
     result = in_lanes(f"{name}(k)", ks, target)
     np.testing.assert_array_equal(result, truth(ks))
     np.testing.assert_array_equal(np.signbit(result), np.signbit(ks))
+
+
+def test_the_lanes_at_the_end_of_a_row_survive_the_c_compiler():
+    """GCC 12 made gathers of the loops that load them, and gave some the wrong mask."""
+    x = np.arange(131_072 * 21, dtype=np.float32).reshape(-1, 21)
+    result = run("Transpose(x) >> toDram >> Map2D(Abs)", x, target="c")
+    np.testing.assert_array_equal(result, x.T)
