@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from dataclasses import replace
 from functools import partial
 
 from lift.codegen.dialects import C
@@ -18,7 +19,8 @@ class CTarget(KernelTarget):
     name, dialect = "c", C()
 
     def __init__(self, toolchain: Toolchain, machine: Machine | None = None) -> None:
-        self.toolchain, self.machine = toolchain, machine or toolchain.machine
+        self.toolchain = toolchain
+        self.machine = replace(machine or toolchain.machine, spills_tiles=True)
 
     @property
     def device_name(self) -> str:

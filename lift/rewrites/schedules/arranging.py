@@ -22,11 +22,12 @@ from lift.analysis.accesses import (
 )
 from lift.analysis.contractions import is_product, reuses
 from lift.analysis.cost import Work, arithmetic, operations_and_reads
-from lift.analysis.locality import step_stride
+from lift.analysis.locality import CHANNELS, step_stride
 from lift.ir.machine import Machine
 from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import GENERATE, REDUCE_BY_INDEX, SCAN, length_of
 from lift.ir.primitives import IF, is_call
+from lift.ir.scalars import COMPARISONS
 from lift.ir.sizes import Size
 from lift.ir.terms import Binding, Call, Let, Term, Var, unlet, walk
 from lift.ir.types import byte_size, has_array
@@ -110,16 +111,19 @@ def _folds_columns(value: Term, index: Var) -> bool:
 def _repeated(array: Producer, machine: Machine) -> float:
     """The cycles of what its readers would compute again, as if each element filled a vector."""
 
+    def computing(term: Term) -> float:
+        return _computing(term, machine, array.nest.loops[-1].index)
+
     def cycles(term: Term, use: Read, depth: int) -> float:
         if depth == len(use.indices) or not is_call(term, GENERATE):
-            return use.trips * _computing(term, machine)
+            return use.trips * computing(term)
         bindings, rest = unlet(body := loop_of(term)[1])
         if not is_call(rest, GENERATE):
             return cycles(body, use, len(use.indices))
-        shared = sum(_computing(value, machine) for _, value in bindings)
+        shared = sum(computing(value) for _, value in bindings)
         return _runs(use, use.indices[: depth + 1]) * shared + cycles(rest, use, depth + 1)
 
-    once = array.trips * _computing(array.value, machine)
+    once = array.trips * computing(array.value)
     # A tile computes an operand once for all its sums, so a light one waits until tiles are priced.
     is_light = once <= array.elements * Work(vector_loads=2, stores=1).cycles(machine)
     # The compiler works out a few constants itself, as it writes out the loop that reads them.
@@ -133,17 +137,21 @@ def _repeated(array: Producer, machine: Machine) -> float:
     return math.inf if is_padding and again > 0 else again
 
 
-def _computing(term: Term, machine: Machine) -> float:
+def _computing(term: Term, machine: Machine, along: Var) -> float:
     """Its first loads take the place of a stored element's, unless they are in loops or gather."""
     if is_call(term, GENERATE):
-        return trip_count(term) * _computing(loop_of(term)[1], machine)
+        return trip_count(term) * _computing(loop_of(term)[1], machine, along)
     if isinstance(term, Let) and has_array(term.type):
-        return sum(_computing(child, machine) for child in term.children)
+        return sum(_computing(child, machine, along) for child in term.children)
     found, lanes = list(reads(term)), machine.vector_bytes / 4
-    apart = (r for r in found if any(op.operator == "/" for op in r.offset.operations()))
+    apart = [r for r in found if any(op.operator == "/" for op in r.offset.operations())]
+    # Where its operands lie different ways, no order of the loops suits them all.
+    moving = [r for r in found if r.varies(along) and len(r.offset.symbols) > 1 and not r.loops]
+    if any(read.stride(along) == 1 for read in moving):
+        apart += [r for r in moving if abs(r.stride(along)) > CHANNELS and r not in apart]
     # A CPU peels off the borders, so tests of the indices cost it nothing.
     branches = (node for node in walk(term) if is_call(node, IF) and not machine.gpu)
-    tests = (node.args[0] for node in branches if all(v.extent for v in node.args[0].free))
+    tests = (node.args[0] for node in branches if _tests_border(node.args[0]))
     free = sum(IF.cost + arithmetic(test) for test in tests)
     parts = (
         Work(operations=max(1, arithmetic(term) - free)),
@@ -151,6 +159,12 @@ def _computing(term: Term, machine: Machine) -> float:
         Work(gathers=lanes * sum(read.trips for read in apart)),
     )
     return sum(part.cycles(machine) for part in parts)
+
+
+def _tests_border(test: Term) -> bool:
+    """Whether it reads only indices, and each in comparisons of its own, unlike a diagonal's."""
+    compared = (node for node in walk(test) if is_call(node, *COMPARISONS.values()))
+    return all(v.extent for v in test.free) and all(len(node.free) == 1 for node in compared)
 
 
 def _runs(use: Read, indices: Sequence[Size]) -> float:

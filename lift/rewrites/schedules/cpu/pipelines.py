@@ -268,6 +268,9 @@ class _Strips:
         member = self._member(producer, len(root.batch)) if is_free else None
         if not member or not is_large(producer, self._machine) or trip_count(root.loop) < 2:
             return None
+        # A few rows of a transposition would use only a part of each line that they read.
+        if transposed_loop(Nest.of(member.loop)):
+            return None
         # A product hides the traffic of the shared cache behind its arithmetic.
         is_cached = byte_size(producer.type) <= self._machine.l3_bytes
         if is_cached and any(each.is_product for each in (member, *group.values())):

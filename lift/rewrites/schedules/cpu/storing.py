@@ -11,15 +11,24 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from lift.analysis.accesses import LINE_BYTES, SHORT_FOLD, Read, is_loop, points, reads, trip_count
-from lift.analysis.contractions import Roles
-from lift.analysis.cost import fits_cache
+from lift.analysis.accesses import (
+    LINE_BYTES,
+    SHORT_FOLD,
+    Read,
+    is_loop,
+    nested_steps,
+    points,
+    reads,
+    trip_count,
+)
+from lift.analysis.contractions import Roles, is_product
+from lift.analysis.cost import Work, fits_cache
 from lift.analysis.estimate import estimate
 from lift.analysis.locality import step_stride
 from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE
 from lift.ir.primitives import is_call
-from lift.ir.terms import Call, Function, Term, Var, let, operands
+from lift.ir.terms import Call, Function, Term, Var, let, operands, walk
 from lift.ir.types import byte_size, has_array
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation
@@ -34,6 +43,8 @@ from lift.rewrites.schedules.storage import is_large
 from lift.rewrites.strategy import Strategy
 
 _AS_IT_IS = "as it is"
+_SPILT = 1 / 4
+"""What spilling adds to a tile's step, in stores for each accumulator."""
 
 Move = Callable[[Cursor], object]
 Options = Callable[[Cursor], Iterator[tuple[str, Move]]]
@@ -49,6 +60,8 @@ def _store_parts(rest: Strategy, derivation: Derivation) -> Derivation:
     for var, _ in cursor.stages():
         cursor.stage = var.name
         _store_repeated_folds(cursor)
+        if cursor.machine.spills_tiles:
+            _store_before_functions(cursor)
     for what, options in ("folds", _for_folds), ("operands", _for_operands):
         kept: set[object] = set()
         pending = [(var.name, 1) for var, _ in reversed(cursor.stages())]
@@ -127,12 +140,38 @@ def _folds(stage: Term) -> list[Subterm]:
 def _store_repeated_folds(cursor: Cursor) -> None:
     """Storing a long fold that a loop would repeat, such as a column's mean, can only save work."""
     for fold in reversed(_folds(cursor.term) if is_call(cursor.term, GENERATE, FOLD) else []):
-        name, before = label(fold.term), cursor.derivation
+        name = label(fold.term)
         pays = _is_long(fold.term) and _is_repeated(fold) and _fits(cursor, fold)
         if pays and not fold.guards and cursor.decide(name, "store", True, either):
-            cursor.tries(partial(_store, "store-fold", "a loop would repeat it", fold=name))
-            if not stays_bounded(before, cursor.derivation):
-                cursor.derivation = before
+            _store_fold(cursor, name, "a loop would repeat it")
+
+
+def _store_before_functions(cursor: Cursor) -> None:
+    """An elementary function in a product's epilogue makes GCC spill the accumulators at
+    every step. No estimate sees that, so it is weighed here against a trip through memory."""
+    nest, machine = Nest.of(cursor.term, [GENERATE]), cursor.machine
+    if not is_product(nest) or has_array(nest.body.type) or cursor.is_constant(cursor.term):
+        return
+    folds = [fold for fold in _folds(cursor.term) if len(fold.loops) == len(nest.loops)]
+    inside = {node for fold in folds for node in walk(fold.term)}
+    calls = (node for node in walk(nest.body) if isinstance(node, Call) and node not in inside)
+    if len(folds) != 1 or folds[0].guards or not any(call.op.is_elementary for call in calls):
+        return
+    fold = folds[0]
+    stored = points(fold.indices) * byte_size(fold.term.type)
+    spills = Work(stores=_SPILT * stored / machine.vector_bytes * nested_steps(fold.term))
+    trip = Work(memory_bytes=2 * stored)
+    pays = spills.cycles(machine) > trip.cycles(machine) + machine.rates.launch
+    name = label(fold.term)
+    if _roles(fold).rows and _fits(cursor, fold) and cursor.decide(name, "store", pays, either):
+        _store_fold(cursor, name, "its tiles then have all the registers")
+
+
+def _store_fold(cursor: Cursor, name: str, reason: str) -> None:
+    before = cursor.derivation
+    cursor.tries(partial(_store, "store-fold", reason, fold=name))
+    if not stays_bounded(before, cursor.derivation):
+        cursor.derivation = before
 
 
 def _is_long(loop: Term) -> bool:
@@ -186,20 +225,25 @@ def _for_operands(cursor: Cursor) -> Iterator[tuple[str, Move]]:
         if _is_long(fold.term) and fold.operands():
             name = label(fold.term)
             yield f"store for {name}", partial(_store, "store-operands", reason, fold=name)
-    # The tiles of a plain nest pack what they need for themselves.
-    if has_array(Nest.of(cursor.term, [GENERATE]).body.type) or is_call(cursor.term, FOLD):
-        reason = "a transposed copy is read along its rows"
-        for name in sorted({r.array.name for r in reads(cursor.term) if _goes_down(r, cursor)}):
-            yield f"copy {name}", partial(_store, "pack", reason, array=name, memory="global")
+    found = [read for read in reads(cursor.term) if _apart(read, cursor)]
+    nest = Nest.of(cursor.term, [GENERATE])
+    if nest.loops and not has_array(nest.body.type):
+        # Tiles pack what they reuse, and follow any other operands if those all lie one way.
+        found = [read for read in found if all(read.varies(loop.index) for loop in nest.loops)]
+        is_mixed = any(_apart(read, cursor) < LINE_BYTES for read in found)
+        found = found if is_mixed and not is_product(nest) else []
+    reason = "a transposed copy is read along its rows"
+    for name in sorted({r.array.name for r in found if _apart(r, cursor) >= LINE_BYTES}):
+        yield f"copy {name}", partial(_store, "pack", reason, array=name, memory="global")
 
 
-def _goes_down(read: Read, cursor: Cursor) -> bool:
-    """Whether its innermost loop takes each element from another line of a large array."""
+def _apart(read: Read, cursor: Cursor) -> int:
+    """The bytes that its innermost loop steps through a large array, or else 0."""
     index = loop_of(read.loops[-1])[0].index if read.loops and is_loop(read.loops[-1]) else None
     is_far = read.array in cursor.term.free and is_large(read.array, cursor.machine)
     if not (is_far and index and read.varies(index)) or has_array(read.term.type):
-        return False
-    return abs(read.stride(index)) * byte_size(read.term.type) >= LINE_BYTES
+        return 0
+    return abs(read.stride(index)) * byte_size(read.term.type)
 
 
 def _store(rule: str, reason: str, cursor: Cursor, **parameters: str) -> None:
