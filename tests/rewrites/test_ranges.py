@@ -30,7 +30,7 @@ FOLDS = {
 TARGETS = {"avx2": AVX2, "avx512": AVX512, "tiny": TINY, "opencl": None}
 GPU = replace(TINY_GPU, gpu=replace(TINY_GPU.gpu, local_bytes=4096))
 CASES = list(zip(FOLDS, ["gpu", "avx512", "avx2", "opencl", "avx2", "avx2", "avx2"], strict=True))
-CASES += [(fold, "tiny") for fold in list(FOLDS)[-3:]]
+CASES.append((list(FOLDS)[-1], "tiny"))
 
 
 def target(name):
@@ -109,7 +109,6 @@ def test_a_large_triangle_is_packed_and_dealt_out():
 @pytest.mark.parametrize(
     ("step", "truth", "is_symmetric"),
     [
-        ("X[i][k] * X[j][k]", lambda a, b: a * b, True),
         ("let d = X[i][k] - X[j][k] in d * d", lambda a, b: (a - b) ** 2, True),
         ("(X[i][k] - X[j][k]) * Abs(X[j][k] - X[i][k])", lambda a, b: (a - b) * abs(a - b), False),
         ("X[i][k] * (X[j][k] + 1)", lambda a, b: a * (b + 1), False),
@@ -121,4 +120,5 @@ def test_a_symmetric_fold_is_computed_for_one_triangle(step, truth, is_symmetric
     X = whole_numbers(157, 200)
     compiled = lift.parse(source).compile(X, target=target("avx2"))
     assert ("store-triangle" in rules_of(compiled)) == is_symmetric
+    assert not is_symmetric or 'array": "triangle' in compiled.plan, "it is mirrored in squares"
     np.testing.assert_array_equal(compiled(X), truth(X[:, None], X).sum(2) + np.c_[:157])

@@ -99,7 +99,7 @@ def store_triangle(term: Call, context: Context) -> Term:
 
     Generate(n, i => Generate(n, j => g(i, j, Dot(xs[i], xs[j]))))
     ~> let t = Generate(n, i => Generate(n, j => if j <= i then Dot(xs[i], xs[j]) else 0)) in
-       Generate(n, i => Generate(n, j => g(i, j, if j <= i then t[i][j] else t[j][i])))
+       Generate(n, i => Generate(n, j => g(i, j, if i < j then t[j][i] else t[i][j])))
     """
     nest = Nest.of(term, [p.GENERATE])
     for fold, i, j in symmetric_folds(nest, dict(context.stages)):
@@ -108,6 +108,6 @@ def store_triangle(term: Call, context: Context) -> Term:
         half = with_fresh_names(wrap(loops, IF(is_lower, fold, literal(0, fold.type))), context)
         triangle = Var(context.fresh("triangle"), half.type)
         read = element(triangle, *(size(loop.index) for loop in loops))
-        mirrored = IF(is_lower, read, substitute(read, {i: j.use, j: i.use}))
+        mirrored = IF(COMPARISONS["<"](i.use, j.use), substitute(read, {i: j.use, j: i.use}), read)
         return let([(triangle, half)], transform(term, {fold: mirrored}.get))
     raise RewriteError("it has no fold that is symmetric in two of its indices")

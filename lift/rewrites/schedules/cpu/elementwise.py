@@ -5,6 +5,7 @@ from __future__ import annotations
 from lift.analysis.accesses import Read, has_loop, widest_bytes
 from lift.analysis.cost import operations_and_reads
 from lift.analysis.locality import SQUARE
+from lift.ir.bounds import is_total
 from lift.ir.nests import VECTOR_WIDTHS, Nest, as_scalars, vector_obstacle
 from lift.ir.patterns import GENERATE
 from lift.ir.terms import Var
@@ -57,17 +58,30 @@ def tile_elements(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile) -> None:
 
 
 def _crossed(costs: Costs, parts: list[Part]) -> Read | None:
-    """The read that the loops would cross the rows of, if it is the only large one."""
+    """The one large read that the loops would cross the rows of.
+
+    Beside reads that go along their rows, it counts only if a square tile can transpose it.
+    """
+
+    def is_crossed(read: Read) -> bool:
+        strides = [abs(read.stride(part.index)) for part in parts if part.extent > 1]
+        return strides != sorted(strides, reverse=True)
+
     moving = [read for read in costs.reads if all(read.varies(part.index) for part in parts)]
-    if len(moving) != 1 or byte_size(moving[0].array.type) <= costs.machine.l1_bytes // 8:
+    crossed = list(filter(is_crossed, moving))
+    if len(crossed) != 1 or byte_size(crossed[0].array.type) <= costs.machine.l1_bytes // 8:
         return None
-    strides = [abs(moving[0].stride(part.index)) for part in parts if part.extent > 1]
-    return None if strides == sorted(strides, reverse=True) else moving[0]
+    (source,) = crossed
+    is_first = source is next(read for read in moving if read.array is source.array)
+    is_square = is_first and _rows_of_square(costs, source, parts, min(SQUARE, costs.lanes))
+    return source if len(moving) == 1 or (is_square and not has_loop(costs.body)) else None
 
 
 def _rows_of_square(costs: Costs, source: Read, parts: list[Part], side: int) -> Part | None:
     """The loop along which a read's elements are neighbours, if a square tile can transpose it."""
-    if side == 1 or parts[-1].extent < side or source.loops or source.guarded:
+    if side == 1 or parts[-1].extent < side or source.loops:
+        return None
+    if source.guarded and not is_total(source.term):
         return None
     rows = (part for part in parts[:-1] if part.extent >= side and source.stride(part.index) == 1)
     return next(rows, None) if costs.can_vectorise else None
