@@ -27,7 +27,7 @@ from lift.rewrites.decisions import around
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.schedules.cpu.elementwise import tile_elements, tile_table
-from lift.rewrites.schedules.cpu.moves import TASKS_PER_CORE, parallelise, settle_folds
+from lift.rewrites.schedules.cpu.moves import TASKS_PER_CORE, grain_at, parallelise, settle_folds
 from lift.rewrites.schedules.cpu.outer_loops import Move, Moves, fold_moves, row_moves
 from lift.rewrites.schedules.cpu.peeling import peel_borders, peel_branch, split_ends
 from lift.rewrites.schedules.cpu.restructuring import collapse, order_folds
@@ -179,7 +179,7 @@ def _schedule_fold(cursor: Cursor, fold: Call) -> None:
         settle_folds(cursor, [fold])
         return
     tile = choose_tile(cursor, name, Costs(cursor, (), fold))
-    is_large = tile.cycles >= machine.grain and trip_count(fold) >= machine.cores > 1
+    is_large = tile.cycles >= grain_at(cursor, name) and trip_count(fold) >= machine.cores > 1
     if cursor.at_top and is_large and _share_fold(cursor, fold, step.operand):
         return
     if tile.along is not None and tile.along.name == name:
