@@ -69,6 +69,14 @@ def test_passes_lose_their_checks(source, xs, expected):
     np.testing.assert_allclose(compiled(xs), expected(xs), rtol=0, atol=1e-10)
 
 
+def test_both_halves_of_a_butterfly_are_computed_together():
+    source = """def f(x: [2][N]Int, w: [6]Int) =
+      Generate(6, h => Generate(N, i => x[0][i] + w[h] * x[1][i]))"""
+    compiled = compile_small(source, x := integers(2, 203), w := integers(6))
+    assert "GenerateUnroll(3" in final(compiled)
+    np.testing.assert_array_equal(compiled(x, w), x[0] + w[:, None] * x[1])
+
+
 def test_a_written_out_step_still_reports_a_bad_index():
     source = """def f(xs: [N]Int) =
       Fold(5, xs, (x, s) => Generate(N, i => x[BitXor(i, ShiftLeft(1, s))] + 1))"""

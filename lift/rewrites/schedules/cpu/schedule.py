@@ -31,13 +31,14 @@ from lift.rewrites.schedules.cpu.moves import TASKS_PER_CORE, grain_at, parallel
 from lift.rewrites.schedules.cpu.outer_loops import Move, Moves, fold_moves, row_moves
 from lift.rewrites.schedules.cpu.peeling import peel_borders, peel_branch, split_ends
 from lift.rewrites.schedules.cpu.restructuring import collapse, order_folds
+from lift.rewrites.schedules.cpu.shared_rows import jam_sharers
 from lift.rewrites.schedules.cpu.small_arrays import scalarise
 from lift.rewrites.schedules.cpu.tiles import Costs, Tile, choose_tile
 from lift.rewrites.schedules.cpu.tiling import tile_folds
 from lift.rewrites.schedules.cpu.unroll_and_jam import jam_rows
 from lift.rewrites.schedules.cursor import Cursor, Part, label, loops_in
 
-_RESTRUCTURING = peel_branch, order_folds, collapse, jam_rows
+_RESTRUCTURING = peel_branch, order_folds, collapse, jam_rows, jam_sharers
 _ASSUMED_LANES = 4
 
 
