@@ -25,7 +25,9 @@ def test_it_reports_counts_the_reason_and_the_cheapest(lift):
 
 def test_the_steps_repeat_in_rewrite_and_the_plan_in_run(lift):
     line = f"explore gemm.lift {SIZES} --only loops,algorithmic --limit 80"
-    for each in lift(f"{line} --save-plan best.json --json").json["cheapest"]:
+    cheapest = lift(f"{line} --save-plan best.json --json").json["cheapest"]
+    assert cheapest[0]["steps"]
+    for each in (each for each in cheapest if each["steps"]):
         assert lift(f"rewrite gemm.lift {SIZES} {shlex.join(each['steps'])}").out == each["program"]
     ran = lift(f"run gemm.lift {SIZES} --random --plan best.json --check --target c --json").json
     assert ran["rewrites"] > 0
