@@ -8,6 +8,7 @@ from backends import AVX2, AVX512, TINY, TINY_GPU, rules_of, whole_numbers
 
 import lift
 from lift.driver.targets import CTarget, OpenCLTarget
+from lift.rewrites.strategy import apply, attempt
 from lift.runtime.devices import opencl_device
 from lift.runtime.toolchain import c_toolchain
 
@@ -122,3 +123,12 @@ def test_a_symmetric_fold_is_computed_for_one_triangle(step, truth, is_symmetric
     assert ("store-triangle" in rules_of(compiled)) == is_symmetric
     assert not is_symmetric or 'array": "triangle' in compiled.plan, "it is mirrored in squares"
     np.testing.assert_array_equal(compiled(X), truth(X[:, None], X).sum(2) + np.c_[:157])
+
+
+def test_an_unsigned_difference_is_not_symmetric():
+    source = """def f(X: [N][K]UInt8) = Generate(N, i => Generate(N, j =>
+      Fold(K, 0, (a, k) => a + Int(Abs(X[i][k] - X[j][k])))))"""
+    X = np.arange(6, dtype=np.uint8).reshape(3, 2)
+    strategy = apply("index-form") >> attempt(apply("store-triangle"))
+    compiled = lift.parse(source).compile(X, target=target("avx2"), strategy=strategy)
+    np.testing.assert_array_equal(compiled(X), (X[:, None] - X).sum(2))

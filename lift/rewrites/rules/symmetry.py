@@ -73,7 +73,9 @@ class _Keys:
         if not isinstance(term, Call):
             return self._number(fingerprint(term))
         parts = [self.of(arg, indices, known) for arg in term.args]
-        if term.op is ABS or (term.op is MUL and parts[0] == parts[1]):
+        # An unsigned difference wraps, so it has no sign for `Abs` to drop.
+        is_signed = isinstance(term.type, Scalar) and term.type.kind != "uint"
+        if (term.op is ABS and is_signed) or (term.op is MUL and parts[0] == parts[1]):
             return self._number(term.op, abs(parts[0]))
         if term.op in (ADD, SUB, MUL, MIN, MAX):
             sign = -1 if term.op is SUB and parts[0] > parts[1] else 1
