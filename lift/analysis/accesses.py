@@ -366,8 +366,3 @@ def widest_bytes(term: Term) -> int:
         is_data = node.type == INT or not isinstance(node, Call) or node.op in _TAKE_DATA
         pending += (child for child in node.children if is_data or not isinstance(child, Idx))
     return widest
-
-
-def _is_shared(term: Term) -> bool:
-    """Whether a term is a name, or an item of a table that only a short loop goes through."""
-    return is_read(term) and all(s.extent is None or s.interval[1] < SHORT_FOLD for s in term.free)

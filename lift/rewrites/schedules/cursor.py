@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from lift.analysis.accesses import frequency, is_loop, trip_count
@@ -92,6 +93,13 @@ class Cursor:
         except RewriteError:
             self.derivation, self.settled, self.peeled, self.ordered = before
             return False
+
+    def trial(self) -> Cursor:
+        """A copy on which to try a move. It takes every default, so a search doesn't see it."""
+        other = copy(self)
+        vars(other).update({k: set(v) for k, v in vars(self).items() if isinstance(v, set)})
+        other.derivation = replace(self.derivation, decider=None)
+        return other
 
     def at(self, rule: str, term: Term, reason: str, **parameters: Any) -> None:
         """Apply a rule to a part of the stage, which need not be a loop with a name."""

@@ -14,7 +14,6 @@ from functools import partial
 
 from lift.analysis.accesses import SHORT_FOLD, reads, trip_count
 from lift.analysis.contractions import Roles
-from lift.analysis.estimate import estimate
 from lift.analysis.masks import MaskedFold, is_ragged
 from lift.ir.errors import ProgramError, RewriteError
 from lift.ir.groups import LOCAL_ALIGNMENT, check_limits
@@ -22,7 +21,7 @@ from lift.ir.nests import Nest, computed_from, loop_of
 from lift.ir.patterns import FOLD, GENERATE, GENERATE_VEC
 from lift.ir.primitives import is_call
 from lift.ir.sizes import Symbol
-from lift.ir.terms import Call, Function, Term, let, operands, unlet, walk
+from lift.ir.terms import Call, Term, walk
 from lift.ir.types import byte_size, has_array
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation
@@ -31,20 +30,23 @@ from lift.rewrites.rules.symmetry import symmetric_folds
 from lift.rewrites.schedules.cursor import Cursor, label
 from lift.rewrites.schedules.fusion import MAX_STORED_BYTES
 from lift.rewrites.schedules.stages import each_stage
+from lift.rewrites.schedules.trials import Move, cheapest_move
 from lift.rewrites.strategy import Strategy
 
-Schedule = Callable[[Cursor], None]
 
-
-def mask_ranges(schedule: Schedule) -> Strategy:
+def mask_ranges(schedule: Callable[[Cursor], None]) -> Strategy:
     """The options are priced as `schedule` would schedule their stages."""
+
+    def rest(trial: Cursor) -> Derivation:
+        return (each_stage(schedule) >> narrow_ranges)(trial.derivation)
 
     def run(derivation: Derivation) -> Derivation:
         cursor = Cursor(derivation)
         for stage, value in cursor.stages():
-            for root in _nests(value):
+            for root in map(label, _nests(value)):
                 cursor.stage = stage.name
-                _choose(cursor, label(root), schedule)
+                if moves := dict(_moves(cursor, root)):
+                    cursor.tries(cheapest_move(cursor, root, "range", moves, rest))
         return cursor.derivation
 
     return Strategy(run)
@@ -64,42 +66,19 @@ def _long_folds(term: Term) -> Iterator[Call]:
     return (node for node in walk(term) if is_call(node, FOLD) and trip_count(node) > SHORT_FOLD)
 
 
-def _choose(cursor: Cursor, root: str, schedule: Schedule) -> None:
-    nest, start, stage = _nest(cursor, root), cursor.derivation, cursor.stage
-    moves: dict[str, Callable[[Cursor, str], None]] = {}
-    if any(start_of(fold).symbols for fold in _ragged(nest)):
-        moves["shifted mask"] = partial(_mask, shift=True)
-    if any(_ragged(nest)) or any(_branches(nest)):
-        moves["mask"] = _mask
-    is_stage = nest.loops == Nest.of(cursor.term).loops
+def _moves(cursor: Cursor, root: str) -> Iterator[tuple[str, Move]]:
+    nest = _nest(cursor, root)
+    ragged, is_stage = list(_ragged(nest)), nest.loops == Nest.of(cursor.term).loops
+    if any(start_of(fold).symbols for fold in ragged):
+        yield "shifted mask", partial(_mask, root=root, shift=True)
+    if ragged or any(_branches(nest)):
+        yield "mask", partial(_mask, root=root)
     # A GPU that skips blocks can't load ahead, which its estimates don't weigh well.
     if is_stage and not cursor.machine.gpu and any(symmetric_folds(nest, dict(cursor.stages()))):
-        moves["triangle"] = _store
-    for fold in _ragged(nest) if is_stage else ():
-        for inner in _long_folds(fold.args[2]):
-            moves[f"store {label(inner)}"] = partial(_store, product=label(inner))
-    found, others = {"as it is": start}, set(start.stages()) - {stage}
-    for name, move in moves.items():
-        if cursor.tries(move, root):
-            found[name] = cursor.derivation
-        cursor.derivation, cursor.stage = start, stage
-    if len(found) > 1:
-        cycles = {name: _cycles(each, others, schedule) + 1 for name, each in found.items()}
-        best = min(cycles, key=cycles.__getitem__)
-        ratios = {name: cost / cycles[best] for name, cost in cycles.items()}
-        cursor.derivation = found[cursor.decide(root, "range", best, ratios.copy)]
-
-
-def _cycles(derivation: Derivation, others: set[str], schedule: Schedule) -> float:
-    """Of a stage and of any that has been split off it, as a program of their own."""
-    own = [stage for stage in unlet(derivation.function.body)[0] if stage[0].name not in others]
-    body, machine = let(own, own[-1][0]), derivation.machine
-    assert machine is not None
-    bound = frozenset(var.name for var in derivation.constant_stages())
-    alone = Derivation(
-        Function("", operands(body), body), derivation.rules, machine, derivation.exact, bound
-    )
-    return estimate((each_stage(schedule) >> narrow_ranges)(alone).function, machine, bound).cycles
+        yield "triangle", partial(_store, root=root)
+    for fold in ragged if is_stage else ():
+        for inner in map(label, _long_folds(fold.args[2])):
+            yield f"store {inner}", partial(_store, root=root, product=inner)
 
 
 def _nest(cursor: Cursor, root: str) -> Nest:

@@ -5,19 +5,19 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from functools import partial
 
-from lift.analysis.estimate import estimate
 from lift.ir.nests import Nest
 from lift.ir.patterns import GENERATE, length_of
 from lift.ir.primitives import is_call
 from lift.ir.terms import Call, Var, operands, size_of, unlet
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.schedules.cpu.outer_loops import fold_down_columns, share_steps
-from lift.rewrites.schedules.cpu.schedule import schedule_stage, without_stages
+from lift.rewrites.schedules.cpu.schedule import schedule_stage
 from lift.rewrites.schedules.cursor import Cursor, label, readers_of
 from lift.rewrites.schedules.stages import each_stage
 from lift.rewrites.schedules.storage import is_large
+from lift.rewrites.schedules.trials import cheapest_move
 from lift.rewrites.strategy import Strategy
 
 _FEWEST_ROWS = 32
@@ -31,17 +31,9 @@ def fuse_column_folds(derivation: Derivation) -> Derivation:
         cursor.start(name)
         nest = Nest.of(cursor.term, [GENERATE])
         fold = fold_down_columns(cursor, nest) if nest.loops else None
-        if fold is None or not (makers := _makers(cursor, fold)):
-            continue
-        together = Cursor(replace(cursor.derivation, decider=None))
-        together.stage = name
-        if not together.tries(_in_one_pass, nest, fold, makers):
-            continue
-        others = set(cursor.derivation.stages()) - {name, *makers}
-        ratio = _cycles(together, others) / _cycles(cursor, others)
-        options = {ratio >= 1: max(ratio, 1 / ratio)}
-        if cursor.decide(label(fold), "one pass", ratio < 1, options.copy):
-            cursor.tries(_in_one_pass, nest, fold, makers)
+        if fold and (makers := _makers(cursor, fold)):
+            moves = {"together": partial(_in_one_pass, nest=nest, fold=fold, makers=makers)}
+            cursor.tries(cheapest_move(cursor, label(fold), "one pass", moves, _scheduled, makers))
     return cursor.derivation
 
 
@@ -74,6 +66,5 @@ def _in_one_pass(cursor: Cursor, nest: Nest, fold: Call, makers: list[str]) -> b
     return set(makers).isdisjoint(cursor.derivation.stages())
 
 
-def _cycles(cursor: Cursor, others: set[str]) -> float:
-    scheduled = each_stage(schedule_stage)(without_stages(cursor, others))
-    return estimate(scheduled.function, cursor.machine, scheduled.constants).cycles
+def _scheduled(trial: Cursor) -> Derivation:
+    return each_stage(schedule_stage)(trial.derivation)

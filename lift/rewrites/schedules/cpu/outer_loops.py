@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from lift.analysis.accesses import (
@@ -34,9 +34,9 @@ from lift.rewrites.schedules.cpu.moves import TASKS_PER_CORE, parallelise, settl
 from lift.rewrites.schedules.cpu.tiling import pack
 from lift.rewrites.schedules.cursor import Cursor, Part, label, loops_in, reorder
 from lift.rewrites.schedules.storage import is_large
+from lift.rewrites.schedules.trials import Move
 from lift.rewrites.strategy import Strategy
 
-Move = Callable[[Cursor, Nest], object]
 Moves = Iterable[tuple[str, Move]]
 """Those that are worth an estimate, each with its name for the tuner."""
 
@@ -92,10 +92,10 @@ def row_moves(cursor: Cursor, nest: Nest) -> Moves:
     # Packing a mask into bytes and back at each step costs more than the lanes save.
     has_masks = any(scalar == BOOL for array in arrays for _, scalar in leaves(array))
     if is_slow and 1 < lanes < 2 * last.extent and not has_masks:
-        yield "rows in lanes", partial(_rows_in_lanes, lanes=lanes, vectors=1)
+        yield "rows in lanes", partial(_rows_in_lanes, nest=nest, lanes=lanes, vectors=1)
         most = min(_STRIP_BYTES // widest_bytes(nest.body), last.extent // cursor.machine.cores)
         if most >= 2 * lanes and is_dense(reads(nest.body), last.index):
-            yield "strips", partial(_rows_in_lanes, lanes=lanes, vectors=most // lanes)
+            yield "strips", partial(_rows_in_lanes, nest=nest, lanes=lanes, vectors=most // lanes)
 
 
 def fold_moves(cursor: Cursor, nest: Nest) -> Moves:
@@ -105,13 +105,13 @@ def fold_moves(cursor: Cursor, nest: Nest) -> Moves:
         return
     last, lanes, step = nest.loops[-1], _lanes(cursor, nest), loop_of(fold)[0].index
     if cursor.at_top and cursor.machine.cores > 1:
-        yield "share steps", partial(share_steps, fold=fold)
+        yield "share steps", partial(share_steps, nest=nest, fold=fold)
     elif len(nest.loops) == 1 and last.extent < _LONG_ROW * lanes:
         ways = lanes // math.gcd(lanes, last.extent)
         ways *= math.ceil(_VECTORS_IN_FLIGHT * lanes / (ways * last.extent))
         columns = (read for read in reads(fold) if read.varies(last.index))
         if ways > 1 and are_contiguous(columns, step, last.index, last.extent):
-            yield "join rows", partial(_join_rows, fold=step.name, ways=ways)
+            yield "join rows", partial(_join_rows, nest=nest, fold=step.name, ways=ways)
 
 
 def _lanes(cursor: Cursor, nest: Nest) -> int:

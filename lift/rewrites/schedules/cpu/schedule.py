@@ -6,12 +6,12 @@ A move that restructures a nest settles nothing, so the loops that it leaves com
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from lift.analysis.accesses import SHORT_FOLD, has_loop, trip_count
 from lift.analysis.cost import arithmetic, longest_chunk, longest_sum, operations_and_reads
-from lift.analysis.estimate import estimate
 from lift.ir.nests import Nest, as_scalars, loop_of
 from lift.ir.patterns import (
     FOLD,
@@ -21,14 +21,14 @@ from lift.ir.patterns import (
     SCAN,
 )
 from lift.ir.primitives import is_call, is_read
-from lift.ir.terms import Call, Term, let, operands, walk
+from lift.ir.terms import Call, Term, walk
 from lift.ir.types import Scalar, has_array
 from lift.rewrites.decisions import around
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.schedules.cpu.elementwise import tile_elements, tile_table
 from lift.rewrites.schedules.cpu.moves import TASKS_PER_CORE, grain_at, parallelise, settle_folds
-from lift.rewrites.schedules.cpu.outer_loops import Move, Moves, fold_moves, row_moves
+from lift.rewrites.schedules.cpu.outer_loops import Moves, fold_moves, row_moves
 from lift.rewrites.schedules.cpu.peeling import peel_borders, peel_branch, split_ends
 from lift.rewrites.schedules.cpu.restructuring import collapse, order_folds
 from lift.rewrites.schedules.cpu.shared_rows import jam_sharers
@@ -37,6 +37,7 @@ from lift.rewrites.schedules.cpu.tiles import Costs, Tile, choose_tile
 from lift.rewrites.schedules.cpu.tiling import tile_folds
 from lift.rewrites.schedules.cpu.unroll_and_jam import jam_rows
 from lift.rewrites.schedules.cursor import Cursor, Part, label, loops_in
+from lift.rewrites.schedules.trials import AS_IT_IS, Move, cheapest_move
 
 _RESTRUCTURING = peel_branch, order_folds, collapse, jam_rows, jam_sharers
 _ASSUMED_LANES = 4
@@ -56,38 +57,19 @@ def _schedule_loops(cursor: Cursor) -> None:
 
 def _make_cheapest(cursor: Cursor, nest: Nest, usual: Move, others: Moves) -> None:
     """A nest is turned inside out if the schedule that follows is then estimated to be quicker."""
-    moves, name = {"no": usual, **dict(others)}, "no"
-    if len(moves) > 1 and cursor.operations >= cursor.machine.grain:
-        cycles = {name: _cycles_after(cursor, move, nest) for name, move in moves.items()}
-        best = min(cycles, key=cycles.__getitem__)
-        options = {name: each / cycles[best] for name, each in cycles.items() if each < math.inf}
-        name = cursor.decide(nest.loops[0].name, "turn inside out", best, options.copy)
-    moves[name](cursor, nest)
 
+    def rest(trial: Cursor) -> Derivation:
+        # The stage's other loops are the same whichever way it goes.
+        trial.settled |= cursor.term.names - nest.term().names
+        for name in reversed(trial.derivation.stages()):
+            trial.stage = name
+            _schedule_loops(trial)
+        return trial.derivation
 
-def _cycles_after(cursor: Cursor, move: Move, nest: Nest) -> float:
-    """Of the stage, and any that it gives rise to, once a nest has made a move and is scheduled."""
-    trial = Cursor(replace(cursor.derivation, decider=None))
-    trial.stage, trial.at_top, trial.operations = cursor.stage, cursor.at_top, cursor.operations
-    trial.settled = cursor.settled | (cursor.term.names - nest.term().names)
-    trial.peeled, trial.scalarised = set(cursor.peeled), set(cursor.scalarised)
-    if not trial.tries(move, nest):
-        return math.inf
-    others = set(cursor.derivation.stages()) - {cursor.stage}
-    for name in (name for name in reversed(trial.derivation.stages()) if name not in others):
-        trial.stage = name
-        _schedule_loops(trial)
-    alone = without_stages(trial, others)
-    return estimate(alone.function, cursor.machine, alone.constants).cycles
-
-
-def without_stages(cursor: Cursor, others: Container[str]) -> Derivation:
-    """The remaining stages as a program of their own, at the sizes that the strategy sees."""
-    stages, whole = [s for s in cursor.stages() if s[0].name not in others], cursor.derivation
-    body = let(stages, stages[-1][0])
-    function = replace(whole.function, params=operands(body), body=body)
-    constants = frozenset(var.name for var in function.params if var in cursor.constants)
-    return Derivation(function, whole.rules, whole.machine, whole.exact, constants)
+    if cursor.operations >= cursor.machine.grain and (moves := dict(others)):
+        moves[AS_IT_IS] = usual
+        usual = cheapest_move(cursor, nest.loops[0].name, "turn inside out", moves, rest)
+    usual(cursor)
 
 
 def _fed_directly(stage: Term) -> Iterator[str]:
@@ -109,11 +91,12 @@ def _schedule_nest(cursor: Cursor, root: Call) -> None:
     elif not is_jammed and any(cursor.tries(move, nest) for move in (tile_table, scalarise)):
         return
     elif _makes_arrays((nest := replace(nest, body=as_scalars(nest.body))).body):
-        _make_cheapest(cursor, nest, _share_rows, () if is_jammed else row_moves(cursor, nest))
+        moves = () if is_jammed else row_moves(cursor, nest)
+        _make_cheapest(cursor, nest, partial(_share_rows, nest=nest), moves)
     elif is_jammed:
         _schedule_jammed(cursor, nest)
     elif not any(cursor.tries(move, nest) for move in _RESTRUCTURING):
-        _make_cheapest(cursor, nest, _tile, fold_moves(cursor, nest))
+        _make_cheapest(cursor, nest, partial(_tile, nest=nest), fold_moves(cursor, nest))
 
 
 def _share_rows(cursor: Cursor, nest: Nest) -> None:
