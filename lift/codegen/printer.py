@@ -140,7 +140,7 @@ class _Team(_Launcher):
             if kernel.workers > 1:
                 yield f"  if (number == {number}) {self._call(number, 'worker')}"
         yield "}\n"
-        yield team_functions(self._cores, self._space, can_yield=not self._space)
+        yield team_functions(self._cores, self._space)
         yield f"static void lift_lead({self._space}long *team, {memory}) {{"
         yield from self._block(self._module.steps)
         yield "}\n"

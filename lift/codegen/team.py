@@ -21,6 +21,16 @@ _PATIENCE = 256
 """The spins before a member takes another's workers, whose data it would first have to fetch."""
 _APART = 16
 """The `long`s from one of the team's numbers to the next, so that they share no cache line."""
+_YIELD_IN_OPENCL = """\
+// A kernel can't call the C library, so it asks Linux itself.
+static inline void sched_yield(void) {
+  #if defined(__linux__) && defined(__x86_64__)
+  long call = 24;
+  __asm__ volatile("syscall" : "+a"(call) : : "rcx", "r11");
+  #elif defined(__linux__) && defined(__aarch64__)
+  __asm__ volatile("mov x8, 124; svc 0" : : : "x0", "x8");
+  #endif
+}"""
 
 
 def team_size(kernels: Sequence[Kernel], steps: Steps, machine: Machine, sizes_vary: bool) -> int:
@@ -43,26 +53,29 @@ def dismissed_team(members: int) -> list[int]:
     return [1] + [-1] * (team_numbers(members) - 1)
 
 
-def team_functions(members: int, space: str, can_yield: bool) -> str:
+def team_functions(members: int, space: str) -> str:
     """`lift_deal` and `lift_join`. They call `lift_work` and `lift_lead`, which are the module's.
 
-    `space` is the qualifier of shared memory. A thread that `can_yield` lets others have its core.
+    `space` is the qualifier of shared memory, which only OpenCL has.
     """
     shared = f"{space}long *team, {space}void **memory"
-    declared = "int sched_yield(void);\n" * can_yield
-    yields = "\n  if (spins % 4096 == 4095) sched_yield();" * can_yield
     return f"""\
 // The team counts its members, and the workers that the leader's helpers have finished. Each member
 // also has a hand: a kernel's number, and the end and the start of a range of workers.
-enum {{ lift_members = {members}, lift_finished = {_APART}, lift_patience = {_PATIENCE} }};
+enum {{ lift_members = {members}, lift_patience = {_PATIENCE} }};
+enum {{ lift_all_came = 1, lift_finished = {_APART} }};
 #define LIFT_HAND(member) (team + {_APART} * (2 + (member) % lift_members))
 #define LIFT_HAS_WORK(hand) (((hand) & 0xffff) < ((hand) >> 16 & 0xffff))
 #define LIFT_DISMISSED (-1L)
 
-{declared}static inline void lift_pause(long spins) {{
+{_YIELD_IN_OPENCL if space else "int sched_yield(void);"}
+
+// After a long wait, the thread that is awaited may have no core, so this one offers its own.
+static inline void lift_pause(long spins) {{
   #if defined(__x86_64__)
   __builtin_ia32_pause();
-  #endif{yields}
+  #endif
+  if (spins % 4096 == 4095) sched_yield();
 }}
 
 // A member takes workers from the start of its own hand, or else from the end of each other one.
@@ -90,10 +103,13 @@ static void lift_deal(long number, long workers, {shared}) {{
     __atomic_store_n(LIFT_HAND(k), number << 32 | end << 16 | start, __ATOMIC_RELEASE);
   }}
   goal -= lift_take(0, 0, team, memory);
-  for (long spins = 0; __atomic_load_n(team + lift_finished, __ATOMIC_ACQUIRE) < goal; spins++) {{
-    if (spins == lift_patience) goal -= lift_take(0, 1, team, memory);
+  long taken = 0, spins = team[lift_all_came] ? 0 : lift_patience;
+  for (; __atomic_load_n(team + lift_finished, __ATOMIC_ACQUIRE) < goal - taken; spins++) {{
+    if (spins == lift_patience) taken = lift_take(0, 1, team, memory);
     lift_pause(spins);
   }}
+  // A member that left its whole hand has no core, so the leader won't wait for it again.
+  team[lift_all_came] = taken * lift_members < workers;
 }}
 
 static void lift_lead({shared});
