@@ -6,17 +6,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 
+from lift.codegen import x86
 from lift.ir.groups import LOCAL_ALIGNMENT
 from lift.ir.scalars import OPERATIONS
 from lift.ir.types import FLOAT64, SCALARS, FloatFormat, Scalar
 
 _INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
-# By the width in bits. The last two arguments ask for all lanes, and the usual rounding.
-_X86_MULTIPLY_ADDS = {
-    128: ("__FMA__", "(a, b, c)"),
-    256: ("__FMA__", "256(a, b, c)"),
-    512: ("__AVX512F__", "512_mask(a, b, c, -1, 4)"),
-}
 
 OPENCL_LANES = 16
 """The most that OpenCL C's own vectors have. Longer ones are Clang's, as every CPU's driver is."""
@@ -198,12 +193,9 @@ class C(Dialect):
 
     def multiply_add(self, scalar: Scalar, lanes: int) -> str:
         """GCC has no pragma for it, and no built-in for vectors of any width."""
-        fma, bits = self.function("fma", scalar), scalar.bits * lanes
+        fma = self.function("fma", scalar)
         cases = {"defined(__clang__)": "#pragma STDC FP_CONTRACT ON\nreturn a * b + c;"}
-        if bits in _X86_MULTIPLY_ADDS:
-            feature, call = _X86_MULTIPLY_ADDS[bits]
-            kind = "pd" if scalar.bits == 64 else "ps"
-            cases[f"defined({feature})"] = f"return __builtin_ia32_vfmadd{kind}{call};"
+        cases |= x86.multiply_add(scalar, lanes)
         by_lane = f"for (int k = 0; k < {lanes}; k++) c[k] = {fma}(a[k], b[k], c[k]);\nreturn c;"
         cases["defined(__FP_FAST_FMAF)"] = by_lane if lanes > 1 else f"return {fma}(a, b, c);"
         return conditional(cases, "return a * b + c;")

@@ -2,7 +2,7 @@
 
 Most have their spelling in `lift/ir/scalars.py`; here are choices, casts and the forms for vectors.
 Whatever takes more than an operator becomes a small function, defined once for each type. On
-vectors, one that has no form of its own runs its scalar version on each lane.
+vectors, one that has no form of its own, here or in `x86.py`, runs its scalar version on each lane.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from lift.codegen import x86
 from lift.codegen.dialects import OPENCL_LANES, C, Dialect, VectorType, conditional, mask_of
 from lift.codegen.loops import Block, Op, find, stored_as
 from lift.ir.prover import RELATIONS
@@ -23,54 +24,6 @@ _SHORTEN = (
     "if (a < x.value || a > x.value) x.bits = (x.bits - ((a < x.value) == (a > 0))) | 1;\n"
     "return x.value;"
 )
-# x86's pmaddwd, which compilers don't find for themselves. GCC has only a masked one for 16 lanes.
-_PAIR_DOTS = {
-    4: {"defined(__SSE2__)": "128(x.h, y.h)"},
-    8: {"defined(__AVX2__)": "256(x.h, y.h)"},
-    16: {
-        "defined(__AVX512BW__) && defined(__clang__)": "512(x.h, y.h)",
-        "defined(__AVX512BW__)": "512_mask(x.h, y.h, x.w, 0xffff)",
-    },
-}
-# By the number of 64-bit lanes: the feature that GCC needs, and its lookup of bytes in a table.
-_LOOKUPS = {
-    4: ("__AVX2__", "__builtin_ia32_pshufb256(table, {})"),
-    8: ("__AVX512BW__", "__builtin_ia32_pshufb512_mask(table, {}, table, -1)"),
-}
-# By the number of lanes: the feature that x86 needs to convert Float16, and the instructions that
-# decode and encode. Both hold at least eight halves, and the encoding rounds to even.
-_HALVES = {
-    4: ("__F16C__", "vcvtph2ps(x.h)", "vcvtps2ph(a, 0)"),
-    8: ("__F16C__", "vcvtph2ps256(x.h)", "vcvtps2ph256(a, 0)"),
-    16: (
-        "__AVX512F__",
-        "vcvtph2ps512_mask(x.h, (floats){0}, 0xffff, 4)",
-        "vcvtps2ph512_mask(a, 0, x.h, 0xffff)",
-    ),
-}
-# By the width in bits: the feature that x86 needs, and the end of the built-in's name and its call.
-_EXTREMES = {
-    128: ("__SSE4_1__", "128(x, y)"),
-    256: ("__AVX2__", "256(x, y)"),
-    512: ("__AVX512BW__", "512_mask(x, y, x, -1)"),
-}
-_FLOAT_EXTREMES = {
-    128: ("__SSE2__", "{name}{kind}(a, b)"),
-    256: ("__AVX__", "{name}{kind}256(a, b)"),
-    512: ("__AVX512F__", "{name}{kind}512_mask(a, b, a, -1, 4)"),
-}
-_ROUNDINGS = {
-    128: ("__SSE4_1__", "round{kind}(a, {mode})"),
-    256: ("__AVX__", "round{kind}256(a, {mode})"),
-    512: ("__AVX512F__", "rndscale{kind}_mask(a, {mode}, a, -1, 4)"),
-}
-_ROOTS = {
-    128: ("__SSE2__", "sqrt{kind}(a)"),
-    256: ("__AVX__", "sqrt{kind}256(a)"),
-    512: ("__AVX512F__", "sqrt{kind}512_mask(a, a, -1, 4)"),
-}
-_IN_GCC = " && !defined(__clang__)"
-_ROUNDING_MODES = {"Round": 8, "Floor": 9, "Ceil": 10}
 _SATURATE = "return a != a ? 0 : a <= {least}.0f ? {low} : a >= {beyond}.0f ? {high} : ({R})a;"
 
 # A narrow float has F fraction bits; `rebias` moves its exponent's bias to Float32's.
@@ -177,8 +130,8 @@ class Operations:
                     rint=self.dialect.function("rint", FLOAT32), **_layout(format)
                 )
             portable = (self._encode if name == "encode" else self._decode)(format, lanes)
-            if format == FLOAT16 and lanes in _HALVES:
-                return conditional(self._recode_halves(name, lanes), portable)
+            if format == FLOAT16:
+                return conditional(x86.recode_halves(name, lanes, self.type(bits, lanes)), portable)
             return portable
 
         # Two formats of one width have the same types in C, so the later one goes by its name.
@@ -303,7 +256,7 @@ class Operations:
         if spelling.operator and not spelling.on_floats:
             return _with_operator(spelling.operator, args)
         has_vectors = self.dialect.has_vector_maths and lanes <= OPENCL_LANES
-        if spelling.library and (lanes == 1 or (has_vectors and name not in _ROUNDING_MODES)):
+        if spelling.library and (lanes == 1 or (has_vectors and name not in x86.ROUNDING_MODES)):
             return f"{self.dialect.function(spelling.library, type)}({', '.join(args)})"
         return None
 
@@ -399,7 +352,8 @@ class Operations:
                 # GCC would branch on the comparison too, and mispredict it, if it were one test.
                 plain = "lesser" if name == "Min" else "greater"
                 return choose("a != a", "a", self.apply(plain, ["a", "b"], types, result, lanes))
-            return conditional(self._extreme(which, result, lanes), choose(test, "a", "b"))
+            on_x86 = x86.extreme(which, result, lanes, type) if is_c else {}
+            return conditional(on_x86, choose(test, "a", "b"))
         if name == "Abs" and result.is_float and lanes > 1:
             keep = integer_literal(mask_of(result).limits[1], mask_of(result))
             cleared = f"{dialect.reinterpret(mask_type, 'a')} & {keep}"
@@ -409,43 +363,23 @@ class Operations:
         if name == "Abs":
             zero = self._splat("0", result, lanes)
             return choose(f"a < {zero}", self.apply("negation", ["a"], types, result, lanes), "a")
-        if name == "cast" and lanes > 1:
+        if lanes == 1:
+            return self._scalar_body(name, result)
+        if name == "cast":
             return self._saturate(operand, result, lanes)
-        if name in _ROUNDING_MODES and lanes > 1:
-            on_x86 = _on_x86(_ROUNDINGS, result, lanes, mode=_ROUNDING_MODES[name])
-            return conditional(on_x86, self._to_whole(name, result, lanes))
-        if name == "Sqrt" and lanes > 1:
-            by_lane = self._by_lane(name, types, result, lanes)
-            return conditional(_on_x86(_ROOTS, result, lanes, _IN_GCC), by_lane)
-        if name == "PopCount" and result.bits == 64 and lanes in _LOOKUPS and is_c:
-            return self._pop_count(result, lanes)
         if name in ("Div_in_floats", "remainder_in_floats"):
             return self._divide(name == "Div_in_floats", lanes)
-        if name == "PairDot" and lanes > 2:
-            return self._pair_dot(result, lanes)
-        if lanes > 1:
-            return self._by_lane(name, types, result, lanes)
-        return self._scalar_body(name, result)
-
-    def _extreme(self, name: str, scalar: Scalar, lanes: int) -> dict[str, str]:
-        """x86's minimum or maximum, which GCC doesn't find in a choice by a mask."""
-        bits = scalar.bits * lanes
-        if not (isinstance(self.dialect, C) and bits in _EXTREMES):
-            return {}
-        if scalar.is_float:
-            return _on_x86(_FLOAT_EXTREMES, scalar, lanes, _IN_GCC, name=name)
-        if scalar.bits == 64:
-            return {}
-        feature, call = _EXTREMES[bits]
-        element, letter = {8: ("char", "b"), 16: ("short", "w"), 32: ("int", "d")}[scalar.bits]
-        instruction = f"p{name}{'u' if scalar.kind == 'uint' else 's'}{letter}"
-        return {
-            f"defined({feature}){_IN_GCC}": (
-                f"typedef {element} plain __attribute__((vector_size({bits // 8})));\n"
-                "plain x = (plain)a, y = (plain)b;\n"
-                f"return ({self.type(scalar, lanes)})__builtin_ia32_{instruction}{call};"
-            )
-        }
+        if name in x86.ROUNDING_MODES:
+            portable = self._to_whole(name, result, lanes)
+            return conditional(x86.rounding(name, result, lanes), portable)
+        on_x86 = {}
+        if name == "Sqrt":
+            on_x86 = x86.root(result, lanes)
+        elif name == "PopCount" and is_c:
+            on_x86 = x86.pop_count(result, lanes, type)
+        elif name == "PairDot":
+            on_x86 = x86.pair_dot(lanes, type)
+        return conditional(on_x86, self._by_lane(name, types, result, lanes))
 
     def _saturate(self, source: Scalar, target: Scalar, lanes: int) -> str:
         """Floats as integers. Only those in range are converted, since C leaves the rest open."""
@@ -571,55 +505,6 @@ class Operations:
         largest = self._splat(str(facts["largest"]), INT, lanes)
         return f"{bits} largest = {largest};\n{body.format(**facts)}"
 
-    def _recode_halves(self, name: str, lanes: int) -> dict[str, str]:
-        """x86's own conversions, by the preprocessor's test for each."""
-        feature, decode, encode = _HALVES[lanes]
-        codes, count = self.type(stored_as(FLOAT16), lanes), max(8, lanes)
-        start = (
-            f"typedef short halves __attribute__((vector_size({2 * count})));\n"
-            f"union {{ halves h; {codes} codes; }} x = {{{{{', '.join('0' * count)}}}}};\n"
-        )
-        if name == "encode":
-            return {
-                f"defined({feature})": f"{start}x.h = __builtin_ia32_{encode};\nreturn x.codes;"
-            }
-        floats = f"typedef float floats __attribute__((vector_size({4 * lanes})));\n"
-        # Clang lacks the narrower built-ins, and finds the instruction from the types.
-        by_type = (
-            f"{floats}typedef __fp16 halves __attribute__((vector_size({2 * lanes})));\n"
-            "return __builtin_convertvector((halves)a, floats);"
-        )
-        by_name = f"{floats}{start}x.codes = a;\nreturn __builtin_ia32_{decode};"
-        return {
-            f"defined({feature}) && defined(__clang__)": by_type,
-            f"defined({feature})": by_name,
-        }
-
-    def _pop_count(self, scalar: Scalar, lanes: int) -> str:
-        """Half-bytes are looked up, and each lane's counts added. Clang does so unasked."""
-        feature, lookup = _LOOKUPS[lanes]
-        counts = ", ".join(str((k % 16).bit_count()) for k in range(8 * lanes))
-        low, high = (lookup.format(f"(bytes){part} & 15") for part in ("a", "(a >> 4)"))
-        total = f"__builtin_ia32_psadbw{64 * lanes}(low + high, (bytes){{0}})"
-        by_table = (
-            f"typedef char bytes __attribute__((vector_size({8 * lanes})));\n"
-            f"bytes table = {{{counts}}};\n"
-            f"bytes low = {low};\nbytes high = {high};\n"
-            f"return ({self.type(scalar, lanes)}){total};"
-        )
-        by_lane = self._by_lane("PopCount", [scalar], scalar, lanes)
-        return conditional({f"defined({feature}) && !defined(__clang__)": by_table}, by_lane)
-
-    def _pair_dot(self, scalar: Scalar, lanes: int) -> str:
-        type, vector = self.type(scalar, lanes), f"__attribute__((vector_size({4 * lanes})))"
-        calls = {t: f"x.w = __builtin_ia32_pmaddwd{call};" for t, call in _PAIR_DOTS[lanes].items()}
-        return (
-            f"typedef short halves {vector};\ntypedef int words {vector};\n"
-            f"union {{ {type} whole; halves h; words w; }} x = {{a}}, y = {{b}};\n"
-            f"{conditional(calls, self._by_lane('PairDot', [scalar] * 2, scalar, lanes))}\n"
-            "return x.whole;"
-        )
-
     def _by_lane(self, name: str, types: Sequence[Scalar], result: Scalar, lanes: int) -> str:
         lane: Callable[[str, int], str] = self.dialect.lane
         items = [
@@ -651,17 +536,6 @@ class Operations:
             bits=result.bits,
             popcount=function("popcount", result),
         )
-
-
-def _on_x86(
-    calls: dict[int, tuple[str, str]], scalar: Scalar, lanes: int, also: str = "", **facts: object
-) -> dict[str, str]:
-    """An instruction on floats, by the preprocessor's test for it, if there is one this wide."""
-    if (bits := scalar.bits * lanes) not in calls:
-        return {}
-    feature, call = calls[bits]
-    call = call.format(kind="pd" if scalar.bits == 64 else "ps", **facts)
-    return {f"defined({feature}){also}": f"return __builtin_ia32_{call};"}
 
 
 def _with_operator(operator: str, operands: Sequence[str]) -> str:

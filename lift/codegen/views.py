@@ -171,16 +171,14 @@ class Access(Lanes):
 
     def _picked(self, lanes: Sequence[tuple[Expr, int]]) -> Expr:
         """Lanes of several vectors. GCC finds a shuffle of two, but takes more lane by lane."""
-        result, *others = sources = list(dict.fromkeys(source for source, _ in lanes))
-        if len(sources) <= 2:
-            return vector([lane_of(source, k) for source, k in lanes])
-        width, places = self.width, [k if source is result else 0 for source, k in lanes]
-        for other in others:
-            places = [width + k if s is other else places[n] for n, (s, k) in enumerate(lanes)]
-            indices = (ir.Index(size(at)) for at in places)
-            shuffle = ir.Op("shuffle", (result, other, *indices), other.type, width)
-            result, places = self.bind(shuffle, "picked"), list(range(width))
-        return result
+        pair = list(dict.fromkeys(source for source, _ in lanes))[:2]
+        picked = vector([lane_of(s, k) if s in pair else lane_of(pair[0], 0) for s, k in lanes])
+        if all(source in pair for source, _ in lanes):
+            return picked
+        picked = self.bind(picked, "picked")
+        return self._picked(
+            [(picked, n) if s in pair else (s, k) for n, (s, k) in enumerate(lanes)]
+        )
 
     def store_items(self, views: Sequence[View], values: Sequence[Expr]) -> None:
         """Store a few items in each lane. If they lie side by side, they go in whole vectors."""
