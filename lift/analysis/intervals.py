@@ -59,7 +59,14 @@ class Intervals:
 
     def of(self, term: Term) -> Interval:
         """Over all the steps of the folds around it. For what is no integer, it means nothing."""
-        return self._found.get(term) or self._evaluate(term)
+        if term in self._found:
+            return self._found[term]
+        # Each stage is followed once, since a chain of stencils has exponentially many paths.
+        # One that holds bytes isn't followed at all: nothing is narrower.
+        for var in (each for each in term.free if isinstance(each, Var) and each in self._values):
+            if var not in self._names and (scalar := integer_of(var)) and scalar.bits > 8:
+                self._names[var] = self.of(self._values[var])
+        return self._evaluate(term)
 
     def _evaluate(self, term: Term) -> Interval:
         found = self._unwrapped(term)
@@ -78,7 +85,7 @@ class Intervals:
             case Lit(value):
                 return (int(value), int(value)) if integer_of(term) else None
             case Var():
-                return self._named(term)
+                return self._names.get(term)
             case Lam(_, body):
                 return self._evaluate(body)
             case Let(bindings, body):
@@ -105,13 +112,6 @@ class Intervals:
         self._names[var] = interval
         self._evaluate(var)
 
-    def _named(self, var: Var) -> Interval | None:
-        """Each stage is followed once, since a chain of stencils has exponentially many paths."""
-        scalar = integer_of(var)
-        if var not in self._names and var in self._values and scalar and scalar.bits > 8:
-            self._names[var] = self.of(self._values[var])
-        return self._names.get(var)
-
     def _folded(self, fold: Call, count: int) -> Interval:
         """Step by step, so that each meets its own weight."""
         state, step = self._evaluate(fold.args[1]), fold.args[2]
@@ -121,7 +121,8 @@ class Intervals:
             self._name(acc, state)
             self._steps[index] = size(k)
             state = self._evaluate(step)
-        del self._steps[index]
+        # A rule that copies a fold keeps its variables, so another fold may have these too.
+        del self._steps[index], self._names[acc]
         return state
 
     def _item(self, read: Call) -> Term | None:

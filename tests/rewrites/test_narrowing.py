@@ -1,15 +1,22 @@
 """Bytes and 16-bit integers: they fill whole vectors, and narrow arithmetic changes no value."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from backends import AVX2, AVX512, TARGETS, rules_of
+from backends import AVX2, AVX512, TARGETS, rules_of, run
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
+from rewriting import derivation_of
 
 import lift
 from lift.driver.targets import CTarget
+from lift.ir.interpreter import interpret
+from lift.ir.patterns import FOLD
+from lift.ir.primitives import TUPLE, is_call
+from lift.ir.terms import Var, idx, let, transform, unlet, walk
+from lift.rewrites.rules.narrowing import narrowed
 from lift.runtime.toolchain import c_toolchain
 
 BYTES = np.arange(256).astype(np.uint8)
@@ -98,3 +105,25 @@ def test_64_lanes_with_borders_channels_and_tests_of_the_index(target):
     compiled = lift.parse(source).compile(image, target=target, strategy="none")
     assert_array_equal(compiled(image), expected)
     assert lanes_of(for_pixels("Max(a, b)"), BYTES, BYTES, machine=AVX512) == 64
+
+
+def test_an_instruction_that_has_no_form_so_wide_goes_lane_by_lane():
+    halves = np.random.default_rng(0).integers(-999, 999, (2, 32, 2), np.int16)
+    xs, ys = halves.view(np.int32)[..., 0]
+    result = run("GenerateVec(32, j => PairDot(xs[j], ys[j]))", xs, ys, target="c")
+    assert_array_equal(result, halves.prod(axis=0).sum(axis=1))
+
+
+def test_copies_of_a_term_may_bind_the_same_names():
+    """A rule that copies a term keeps its variables, which then have a range in each copy."""
+    source = """def f(xs: [256]UInt8) = let t = Generate(256, i => Int(xs[i])) in
+      Generate(256, i => let v = t[i] + 1 in Fold(2, 0, (s, k) => s + v) / 2)"""
+    function = derivation_of(source).function
+    ((t, ints),), stage = unlet(function.body)
+    fold = next(node for node in walk(stage) if is_call(node, FOLD))
+    longer = transform(stage, {fold: FOLD(idx(300), *fold.args[1:])}.get)
+    a, b = Var("a", stage.type), Var("b", stage.type)
+    program = let([(t, ints), (a, stage), (b, longer)], TUPLE(a, b))
+    for names in (["t", "a"], ["t", "a", "b"]):
+        results = interpret(replace(function, body=narrowed(program, names)), [BYTES])
+        assert_array_equal(results, np.outer([1, 150], np.int64(BYTES) + 1))

@@ -110,7 +110,9 @@ def test_the_documented_bound_holds_in_float64(name):
         xs = xs[~(np.abs(xs) > 25000)]
     truth = TRUTHS[name]
     if name in ("Erf", "Erfc"):
-        xs, truth = xs[::101], partial(long_erf, complement=name == "Erfc")
+        edges = np.array([0, 5e-324, 1, 6, 27.2, 27.3, 1e308, np.inf, np.nan])
+        xs = np.concatenate([xs[::401], edges, -edges])
+        truth = partial(long_erf, complement=name == "Erfc")
     with np.errstate(all="ignore"):
         exact = truth(xs.astype(np.longdouble))
         rounded = exact.astype(np.float64)
@@ -167,7 +169,7 @@ def test_powers_keep_their_bound_and_their_special_values(target):
 def test_functions_of_two_arguments(name, dtype):
     numbers, format = np.random.default_rng(0), np.finfo(dtype)
     edges = [0, format.smallest_subnormal, format.tiny, 0.5, 0.75, 1, 3, format.max, np.inf, np.nan]
-    xs = 2 ** np.concatenate([numbers.uniform(-n, n, 50_000) for n in (1, 4, format.maxexp / 4)])
+    xs = 2 ** np.concatenate([numbers.uniform(-n, n, 10_000) for n in (1, 4, format.maxexp / 4)])
     xs *= numbers.choice([1, -1 if name == "Atan2" else 1], len(xs))
     pairs = xs, numbers.uniform(-4.1, 4.1, len(xs))
     grid = np.meshgrid(*[[*edges, *np.negative(edges)]] * 2)

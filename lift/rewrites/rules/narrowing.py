@@ -78,7 +78,7 @@ class _Narrower:
     def __init__(self, program: Term) -> None:
         self.intervals = Intervals(dict(unlet(program)[0]))
         self._narrow: dict[Term, Var] = {}
-        """The names whose values are now held in a narrow type."""
+        """The names in scope whose values are now held in a narrow type."""
         self._read_whole = {read.array for read in reads(program) if has_array(read.term.type)}
 
     def _fitting(self, *terms: Term) -> Scalar | None:
@@ -141,7 +141,10 @@ class _Narrower:
 
     def _block(self, term: Let, finish: Callable[[Term], Term]) -> Term:
         bindings = [self.binding(var, value) for var, value in term.bindings]
-        return let(bindings, finish(term.body))
+        body = finish(term.body)
+        for var, _ in term.bindings:
+            self._narrow.pop(var, None)
+        return let(bindings, body)
 
     def _exact(self, term: Term) -> Term | None:
         """The value of an operation or a fold, in a narrow type that holds it."""
@@ -156,9 +159,11 @@ class _Narrower:
         if term.op is p.FOLD and isinstance(step := term.args[2], Lam):
             acc, index = step.params
             if type := self._fitting(term, acc):
-                self._narrow[acc] = own = Var(acc.name, type)
-                start, body = self._low(term.args[1], type), self._low(step.body, type)
-                return p.FOLD(self.same(term.args[0]), start, Lam((own, index), body))
+                start = self._low(term.args[1], type)
+                self._narrow[acc] = Var(acc.name, type)
+                body = self._low(step.body, type)
+                step = Lam((self._narrow.pop(acc), index), body)
+                return p.FOLD(self.same(term.args[0]), start, step, span=term.span)
         return None
 
     def _low(self, term: Term, type: Scalar) -> Term:
