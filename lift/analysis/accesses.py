@@ -63,6 +63,10 @@ def points(indices: Iterable[Symbol]) -> float:
     return math.prod(index.extent.interval[1] for index in indices if index.extent is not None)
 
 
+def is_long_fold(term: Term) -> TypeGuard[Call]:
+    return is_call(term, p.FOLD) and trip_count(term) > SHORT_FOLD
+
+
 def trip_count(call: Call) -> float:
     """How often a call runs its function."""
     if call.op in (p.SCAN, p.REDUCE_BY_INDEX, p.REDUCE, p.MAP):
@@ -274,12 +278,9 @@ def plain_reads(term: Term, name: str) -> Iterator[tuple[Term, tuple[Var, ...]]]
     """
     for read in reads(term):
         is_scalar = read.array.name == name and not has_array(read.item.type)
-        is_sure = is_scalar and (not read.guarded or is_total(read.item))
-        if (
-            is_sure
-            and all(map(is_loop, read.loops))
-            and not isinstance(check_indices(read.item), Let)
-        ):
+        is_sure = is_scalar and all(map(is_loop, read.loops))
+        is_sure = is_sure and (not read.guarded or is_total(read.item))
+        if is_sure and not isinstance(check_indices(read.item), Let):
             yield read.item, tuple(loop_of(loop)[0].index for loop in read.loops)
 
 
@@ -313,7 +314,7 @@ class NestReads:
     def innermost_fold(self) -> Call | None:
         """The fold around the reads that run most often: the innermost that isn't short."""
         around = max((read.loops for read in self.hot), key=len, default=())
-        folds = [loop for loop in around if is_call(loop, p.FOLD) and trip_count(loop) > SHORT_FOLD]
+        folds = list(filter(is_long_fold, around))
         return folds[-1] if folds else None
 
 

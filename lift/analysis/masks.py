@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from lift.analysis.accesses import SHORT_FOLD, is_loop, trip_count
+from lift.analysis.accesses import SHORT_FOLD, is_long_fold, is_loop, trip_count
 from lift.ir import patterns as p
 from lift.ir.bounds import is_total
 from lift.ir.laws import neutral
@@ -24,6 +24,7 @@ from lift.ir.primitives import (
     is_read,
     literal_value,
 )
+from lift.ir.prover import OPPOSITES
 from lift.ir.scalars import ABS, ADD, COMPARISONS, NOT, SUB, ScalarOp
 from lift.ir.sizes import OPERATORS, Atom, Operation, Size, Symbol, maximum, minimum, size
 from lift.ir.terms import (
@@ -52,7 +53,6 @@ Guard = tuple[Term, bool]
 Bounds = Callable[[Term, Size, Size], tuple[Size, Size]]
 """Gives sizes below and above the values that an `Int` has in a tile, clamped to two numbers."""
 
-_OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 _LARGEST = 2**29
 """Sums and differences of indices up to this size fit an `Int`."""
 _MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
@@ -112,10 +112,6 @@ class MaskedFold:
         body, guards = _guarded(step.body, step.params[0])
         return MaskedFold(step.params[1], Lam(step.params, body), guards) if guards else None
 
-    @property
-    def is_long(self) -> bool:
-        return self.index.interval[1] >= SHORT_FOLD
-
     def masks(self, bounds: Bounds = lambda _, low, high: (low, high)) -> dict[Guard, Spans]:
         """The guards that are masks, and the steps at which each holds."""
         loops = [loop_of(loop)[0].index for loop in filter(is_loop, walk(self.step))]
@@ -133,12 +129,18 @@ class MaskedFold:
         return {guard: spans for guard in self.guards if (spans := solver.spans(*guard))}
 
 
+def masks_of(term: Term) -> list[Guard]:
+    """The masks of a long fold. A short one is written out, so narrowing it would save nothing."""
+    fold = MaskedFold.of(term) if is_long_fold(term) else None
+    return list(fold.masks()) if fold else []
+
+
 def unmasked(term: Term) -> Term:
     """A term without the masks of its long folds, as most steps will be once those are narrowed."""
     if not term.names:
         return term
     term = with_children(term, map(unmasked, term.children))
-    if (fold := MaskedFold.of(term)) and fold.is_long and (masks := fold.masks()):
+    if (masks := masks_of(term)) and (fold := MaskedFold.of(term)):
         return with_children(term, [*term.children[:2], assuming(fold.step, masks)])
     return term
 
@@ -153,10 +155,10 @@ def is_uneven(index: Var, term: Term) -> bool:
     """Whether an index decides how many steps of a term's long folds run."""
     if index not in term.free or not term.names:
         return False
-    if is_call(term, p.FOLD) and trip_count(term) > SHORT_FOLD:
-        masks = fold.masks() if (fold := MaskedFold.of(term)) else {}
-        if is_ragged(term, index) or any(index in test.free for test, _ in masks):
-            return True
+    if is_long_fold(term) and is_ragged(term, index):
+        return True
+    if any(index in test.free for test, _ in masks_of(term)):
+        return True
     if is_call(term, IF) and index in (free := term.args[0].free) and all(v.extent for v in free):
         return any(is_loop(node) and trip_count(node) > SHORT_FOLD for node in walk(term))
     return any(is_uneven(index, child) for child in term.children)
@@ -297,7 +299,7 @@ class _Solver:
                     return self._joined(join, [(t, b == (own == outcome)) for t, b in parts])
         if not is_call(test, *COMPARISONS.values()):
             return None
-        relation, (left, right) = test.op.name if outcome else _OPPOSITE[test.op.name], test.args
+        relation, (left, right) = test.op.name if outcome else OPPOSITES[test.op.name], test.args
         if is_call(right, ABS):
             relation, left, right = _MIRRORED.get(relation, relation), right, left
         signs: tuple[int, ...] = (1,)
@@ -336,16 +338,17 @@ class _Solver:
         return low + size(between)
 
     def _at_least_zero(self, gap: Size) -> Spans | None:
+        """The steps at which a size is at least 0, for some element of a tile and for all."""
         some, every = self._solve(gap, True), self._solve(gap, False)
         return Spans(some, every) if some and every else None
 
     def _solve(self, gap: Size, for_some: bool) -> Span | None:
-        """The steps at which a size is at least 0."""
         k, count = self.index, self.index.extent
         assert count is not None
         gap = extremes(gap, self.inner)[for_some]
         own = [term for term in gap.terms if k in Size((term,)).symbols]
         if not own:
+            # It holds at all the steps or at none.
             return Span(size(0), count * minimum(maximum(gap + 1, size(0)), size(1)))
         (atom, *others), factor = own[0]
         if others or len(own) > 1:

@@ -29,7 +29,7 @@ RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
+OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def in_range(index: Size, length: Size) -> Condition:
 
 def negate(condition: Condition) -> Condition:
     if isinstance(condition, Comparison):
-        return Comparison(condition.left, _OPPOSITES[condition.relation], condition.right)
+        return Comparison(condition.left, OPPOSITES[condition.relation], condition.right)
     connective = "||" if condition.connective == "&&" else "&&"
     return Junction(connective, tuple(map(negate, condition.parts)))
 

@@ -107,28 +107,29 @@ def test_a_large_triangle_is_packed_and_dealt_out():
     np.testing.assert_array_equal(compiled(A, A, np.zeros(512, np.int32)), A @ np.tril(A).T)
 
 
+def pairwise(step, scalar="Float32"):
+    return lift.parse(f"""def f(X: [N][K]{scalar}) = Generate(N, i => Generate(N, j =>
+      Fold(K, 0.0, (a, k) => a + Float32({step})) + Float32(i)))""")
+
+
+def test_a_symmetric_fold_is_computed_for_one_triangle():
+    X = whole_numbers(157, 200)
+    compiled = pairwise("let d = X[i][k] - X[j][k] in d * d").compile(X, target=target("avx2"))
+    assert "store-triangle" in rules_of(compiled)
+    assert 'array": "triangle' in compiled.plan, "it is mirrored in squares"
+    np.testing.assert_array_equal(compiled(X), ((X[:, None] - X) ** 2).sum(2) + np.c_[:157])
+
+
 @pytest.mark.parametrize(
-    ("step", "truth", "is_symmetric"),
+    ("step", "scalar", "truth"),
     [
-        ("let d = X[i][k] - X[j][k] in d * d", lambda a, b: (a - b) ** 2, True),
-        ("(X[i][k] - X[j][k]) * Abs(X[j][k] - X[i][k])", lambda a, b: (a - b) * abs(a - b), False),
-        ("X[i][k] * (X[j][k] + 1)", lambda a, b: a * (b + 1), False),
+        ("(X[i][k] - X[j][k]) * Abs(X[j][k] - X[i][k])", "Int", lambda a, b: (a - b) * abs(a - b)),
+        ("X[i][k] * (X[j][k] + 1)", "Int", lambda a, b: a * (b + 1)),
+        ("Abs(X[i][k] - X[j][k])", "UInt8", lambda a, b: a - b),
     ],
 )
-def test_a_symmetric_fold_is_computed_for_one_triangle(step, truth, is_symmetric):
-    source = f"""def f(X: [N][K]Float32) =
-      Generate(N, i => Generate(N, j => Fold(K, 0.0, (a, k) => a + ({step})) + Float32(i)))"""
-    X = whole_numbers(157, 200)
-    compiled = lift.parse(source).compile(X, target=target("avx2"))
-    assert ("store-triangle" in rules_of(compiled)) == is_symmetric
-    assert not is_symmetric or 'array": "triangle' in compiled.plan, "it is mirrored in squares"
-    np.testing.assert_array_equal(compiled(X), truth(X[:, None], X).sum(2) + np.c_[:157])
-
-
-def test_an_unsigned_difference_is_not_symmetric():
-    source = """def f(X: [N][K]UInt8) = Generate(N, i => Generate(N, j =>
-      Fold(K, 0, (a, k) => a + Int(Abs(X[i][k] - X[j][k])))))"""
-    X = np.arange(6, dtype=np.uint8).reshape(3, 2)
+def test_a_fold_that_only_looks_symmetric_is_not_mirrored(step, scalar, truth):
+    X = np.arange(6, dtype=np.int32 if scalar == "Int" else np.uint8).reshape(3, 2)
     strategy = apply("index-form") >> attempt(apply("store-triangle"))
-    compiled = lift.parse(source).compile(X, target=target("avx2"), strategy=strategy)
-    np.testing.assert_array_equal(compiled(X), (X[:, None] - X).sum(2))
+    compiled = pairwise(step, scalar).compile(X, target=target("avx2"), strategy=strategy)
+    np.testing.assert_array_equal(compiled(X), truth(X[:, None], X).sum(2) + np.c_[:3])

@@ -1,30 +1,23 @@
 """Rules that make a triangle, a band or a tail cost only its own elements.
 
-Three of them put a range into one form, a fold of a fixed length with a mask, which is tiled like
-any other fold. Then `narrow-fold` gives each tile only the steps that it needs.
+`widen-fold` and `mask-fold` put a range into one form, a fold of a fixed length with a mask, which
+is tiled like any other fold. Then `narrow-fold` gives each tile only the steps that it needs.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any
 
 from lift.analysis.accesses import reads
-from lift.analysis.masks import (
-    MaskedFold,
-    Span,
-    assuming,
-    conjuncts,
-    extremes,
-    under,
-)
+from lift.analysis.masks import Guard, MaskedFold, Span, assuming, conjuncts, extremes, under
 from lift.ir import patterns as p
 from lift.ir.bounds import fits_int, is_total
 from lift.ir.errors import RewriteError
 from lift.ir.laws import neutral
-from lift.ir.nests import Nest, loop_of, outermost_folds, wrap
+from lift.ir.nests import Loop, Nest, loop_of, outermost_folds, wrap
 from lift.ir.primitives import (
     IF,
     IN_RANGE,
@@ -58,16 +51,12 @@ from lift.rewrites.bindings import with_fresh_names
 from lift.rewrites.rule import PREPARES, Context, examples, rule
 from lift.rewrites.runs import step_of, steps_of
 
-_PURPOSE = "skip what a mask leaves out"
-_MAY_CHANGE = ("None", "-0.0")
-"""The starts of a sum that may be a negative zero, which adding a zero would change."""
-
 
 @rule(
     "narrow-fold",
     "loops",
     lambda term: MaskedFold.of(term) is not None,
-    purpose=_PURPOSE,
+    purpose="skip what a mask leaves out",
     test=examples(
         "Generate(M, i => Fold(K, z, (a, k) => a + (if k <= i then A[i][k] else 0)))",
         "Generate(M, i => Fold(K, z, (a, k) => if Abs(i - k) > 1 then a else Step(a, A[i][k], k)))",
@@ -90,11 +79,13 @@ def narrow_fold(term: Call, context: Context) -> Term:
     fold, count, start = MaskedFold.of(term), steps_of(term), term.args[1]
     assert fold is not None
     is_regrouped = fingerprint(fold.step) != fingerprint(step_of(term))
-    if context.exact and is_regrouped and repr(literal_value(Nest.of(start).body)) in _MAY_CHANGE:
-        raise RewriteError("adding a zero to its start might change the sign of that")
+    may_be_negative_zero = repr(literal_value(Nest.of(start).body)) in ("None", "-0.0")
+    if context.exact and is_regrouped and may_be_negative_zero:
+        raise RewriteError("its start might be -0.0, which the zeros that it adds would change")
     found: list[Binding] = []
 
     def bounds(value: Term, low: Size, high: Size) -> tuple[Size, Size]:
+        """Binds the least and the most that data is in the tile as indices, to count steps with."""
         inner = [index for index in binders(fold.step) if index in value.free]
         ends = []
         for op in (MIN, MAX) if inner else (MIN,):
@@ -118,6 +109,7 @@ def narrow_fold(term: Call, context: Context) -> Term:
     step, whole = assuming(fold.step, late), Span(size(0), count)
     some = reduce(Span.__and__, (spans.some for spans in masks.values()), whole)
     every = reduce(Span.__and__, (masks[g].every for g in masks if g not in late), some)
+    # The runs are the edge before the steps at which every mask holds, those, and the edge after.
     first, last = every.start, maximum(every.start, every.stop)
     runs = (some.start, minimum(first, some.stop)), (first, last), (last, some.stop)
     edge, result = _choosing(step), start
@@ -130,14 +122,16 @@ def narrow_fold(term: Call, context: Context) -> Term:
             result = p.fold(k, result, acc, instantiate(own, acc, Idx(low + size(k))))
     if late:
         found.append((Var(context.fresh("unmasked"), term.type), result))
-        before = Nest.of(start)
-        own_indices = {
-            old.index: new.index.use for old, new in zip(before.loops, loops, strict=True)
-        }
-        new = element(found[-1][0], *(size(loop.index) for loop in loops))
-        chosen = under(late, new, substitute(before.body, own_indices))
-        result = with_fresh_names(wrap(loops, chosen), context)
+        result = with_fresh_names(_chosen_late(loops, late, found[-1][0], start), context)
     return live_let(found, result)
+
+
+def _chosen_late(loops: Sequence[Loop], masks: Sequence[Guard], folded: Var, start: Term) -> Term:
+    """A tile whose elements keep their start values where the masks fail."""
+    before = Nest.of(start)
+    own = {old.index: new.index.use for old, new in zip(before.loops, loops, strict=True)}
+    new = element(folded, *(size(loop.index) for loop in loops))
+    return wrap(loops, under(masks, new, substitute(before.body, own)))
 
 
 def _can_choose_late(step: Lam, start: Term) -> bool:
@@ -209,7 +203,7 @@ def widen_fold(term: Call, context: Context, shift: Any = True) -> Term:
     first = start_of(term) if shift else size(0)
     over = {symbol for symbol in (first.symbols | count.symbols) if symbol.extent}
     if not (fits_int(Idx(first)) and fits_int(Idx(first + count))):
-        raise RewriteError("its steps might not fit an Int")
+        raise RewriteError("its ends might not fit an Int")
     least, most = extremes(first, over)[0], extremes(first + count, over)[1]
     acc, k = step.params[0].renamed(), index_variable(step.params[1].name, most - least)
     at, body = size(k) + least, instantiate(step, acc, Idx(size(k) + least - first))

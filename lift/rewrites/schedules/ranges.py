@@ -1,8 +1,7 @@
 """Making a triangle or a band cost only its own steps, and still have register tiles.
 
 The elements of a tile must all take the same steps. So a test around a fold, or a length that
-depends on an index, becomes a mask inside it. A symmetric fold may become a triangle first. Each
-option is derived, and estimated as it would be scheduled.
+depends on an index, becomes a mask inside it. A symmetric fold may become a triangle first.
 Once the stages are tiled, each fold keeps only the steps that its masks leave.
 """
 
@@ -12,13 +11,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from lift.analysis.accesses import SHORT_FOLD, reads, trip_count
+from lift.analysis.accesses import is_long_fold, reads
 from lift.analysis.contractions import Roles
-from lift.analysis.masks import MaskedFold, is_ragged
+from lift.analysis.masks import is_ragged, masks_of
 from lift.ir.errors import ProgramError, RewriteError
 from lift.ir.groups import LOCAL_ALIGNMENT, check_limits
 from lift.ir.nests import Nest, computed_from, loop_of
-from lift.ir.patterns import FOLD, GENERATE, GENERATE_VEC
+from lift.ir.patterns import GENERATE, GENERATE_VEC
 from lift.ir.primitives import is_call
 from lift.ir.sizes import Symbol
 from lift.ir.terms import Call, Term, walk
@@ -63,7 +62,7 @@ def _nests(term: Term) -> Iterator[Term]:
 
 
 def _long_folds(term: Term) -> Iterator[Call]:
-    return (node for node in walk(term) if is_call(node, FOLD) and trip_count(node) > SHORT_FOLD)
+    return filter(is_long_fold, walk(term))
 
 
 def _moves(cursor: Cursor, root: str) -> Iterator[tuple[str, Move]]:
@@ -97,7 +96,7 @@ def _branches(nest: Nest) -> Iterator[Term]:
         for fold, _ in guarded_folds(node):
             k = loop_of(fold)[0].index
             operands = [read.offset.symbols for read in reads(fold) if read.varies(k)]
-            is_product = trip_count(fold) > SHORT_FOLD and Roles.of(indices, operands).rows
+            is_product = is_long_fold(fold) and Roles.of(indices, operands).rows
             if is_product and not node.children[0].free.isdisjoint(indices):
                 yield node
 
@@ -151,9 +150,7 @@ def _narrow(cursor: Cursor, fold: str) -> None:
 
 def _masked_folds(term: Term, by_lane: frozenset[Symbol] = frozenset()) -> Iterator[Term]:
     """Not those whose masks differ among the lanes of a vector around them, which run in step."""
-    fold = MaskedFold.of(term)
-    masks = fold.masks() if fold and fold.is_long else {}
-    if masks and all(by_lane.isdisjoint(test.free) for test, _ in masks):
+    if (masks := masks_of(term)) and all(by_lane.isdisjoint(test.free) for test, _ in masks):
         yield term
     if is_call(term, GENERATE_VEC):
         lanes, body = loop_of(term)

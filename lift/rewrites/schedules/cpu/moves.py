@@ -18,6 +18,7 @@ from lift.rewrites.schedules.cursor import Cursor, Part, label, loops_in
 
 TASKS_PER_CORE = 8
 _FOLLOWING = 1 / 25
+"""The part of the usual grain that is worth sharing out where a team is already at work."""
 _MAX_UNROLLED_STEPS = 128
 _MAX_UNROLLED_UPDATES = 32
 """Of a tile's own accumulators. With more, LLVM moves loads far ahead, and spills."""
@@ -37,10 +38,9 @@ def parallelise(cursor: Cursor, loops: Sequence[Part | Loop], cycles: float) -> 
         return
     for loop in loops:
         if tasks < TASKS_PER_CORE * machine.cores:
-            names = [loop.name]
-            if loop.extent > 2 * machine.cores:
-                cursor.tries(_deal, names)
-            for name in names:
+            rounds = cursor.fresh(f"{loop.name}_round")
+            is_dealt = loop.extent > 2 * machine.cores and cursor.tries(_deal, loop.name, rounds)
+            for name in (loop.name, rounds) if is_dealt else (loop.name,):
                 cursor.do("parallelise", name, f"work for {machine.cores} cores", optional=True)
             tasks *= loop.extent
 
@@ -59,15 +59,16 @@ def grain_at(cursor: Cursor, loop: str) -> float:
     return cursor.machine.grain * (_FOLLOWING if follows and cursor.machine.has_team else 1)
 
 
-def _deal(cursor: Cursor, names: list[str]) -> None:
+def _deal(cursor: Cursor, name: str, rounds: str) -> bool:
     """Deal out a triangle's rows like cards, since a core takes a run of neighbouring tasks."""
-    loop, body = loop_of(cursor.loop(names[0]))
-    if is_uneven(loop.index, body):
-        reason = "each core then gets long and short iterations alike"
-        rounds = cursor.split(loop.name, cursor.machine.cores, "round", reason)
-        cursor.do("interchange", rounds, reason)
-        cursor.settled.update([loop.name, rounds])
-        names.append(rounds)
+    loop, body = loop_of(cursor.loop(name))
+    if not is_uneven(loop.index, body):
+        return False
+    reason = "each core then gets long and short iterations alike"
+    cursor.do("split", name, reason, by=cursor.machine.cores, outer=rounds)
+    cursor.do("interchange", rounds, reason)
+    cursor.settled.update([name, rounds])
+    return True
 
 
 def settle_folds(cursor: Cursor, folds: Sequence[Call], unroll: int = 0, copies: int = 1) -> None:

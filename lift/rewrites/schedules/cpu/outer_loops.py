@@ -45,6 +45,7 @@ _STRIP_BYTES = 4 * LINE_BYTES
 _LONG_ROW = 8
 """In a row of this many vectors, a ragged end and combining the lanes cost little."""
 _VECTORS_IN_FLIGHT = 4
+"""This many independent sums hide the latency of an addition."""
 _PAGE_BYTES = 4096
 _FEWEST_STEPS = 256
 """Of a fold or a chunk, for writing and combining its results to cost little."""
@@ -123,6 +124,7 @@ def fold_down_columns(cursor: Cursor, nest: Nest) -> Call | None:
     """The longest fold, if a small nest runs along the rows that it reads."""
     elements = math.prod(loop.extent for loop in nest.loops)
     if elements * byte_size(nest.body.type) > cursor.machine.l2_bytes // 8:
+        # Each task has results of its own, which must share the cache with its rows.
         return None
     fold = max(liftable_folds(nest), key=nested_steps, default=None)
     if fold is None or nested_steps(fold) < _FEWEST_STEPS:

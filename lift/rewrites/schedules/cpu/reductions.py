@@ -167,7 +167,8 @@ def _for_the_cores(loop: Call, count: int, machine: Machine) -> int | None:
     # A scan's last chunk is padded, and the others' last steps run alone: keep both few.
     # The sums of several chunks, one in each lane, are read again at once. They should stay in the
     # cache, and not lie a power of two apart, where they would compete for its sets.
-    scanned = min(math.ceil(share), max(2, longest_sum(machine) // 8 * 129 // 128))
+    cached = longest_sum(machine) // 8
+    scanned = min(math.ceil(share), max(2, cached + cached // 128))
     length = scanned if loop.op is p.SCAN else min(int(share), longest_sum(machine))
     if length < shortest_chunk(loop):
         length = min(shortest_chunk(loop), count // machine.cores)

@@ -17,7 +17,7 @@ from operator import itemgetter
 from lift.analysis.accesses import Read, points, reads
 from lift.analysis.contractions import Roles
 from lift.analysis.cost import Work
-from lift.analysis.masks import MaskedFold
+from lift.analysis.masks import masks_of
 from lift.ir import patterns as p
 from lift.ir.nests import Loop, Nest, loop_of
 from lift.ir.sizes import size
@@ -261,8 +261,7 @@ def _stage_operands(
             is_turned = read.spacing(loop.index) < read.spacing(index)
             stage(cursor, loop.name, name, [loop.name], side.digits, device.run * is_turned)
     # A fold that loads ahead could skip no block, and one that is narrowed has copies of its step.
-    masked = MaskedFold.of(cursor.loop(block))
-    is_whole = not (masked and masked.is_long and masked.masks())
+    is_whole = not masks_of(cursor.loop(block))
     if is_whole and steps_of(cursor.loop(loop.name)).constant:
         cursor.do("unroll", loop.name, "reads of local memory can then run ahead", optional=True)
     if length(cursor.loop(block)) > 1 and cursor.decide(block, "prefetch", is_whole, either):
