@@ -154,7 +154,9 @@ def test_a_product_has_tiles_and_panels_whichever_sizes_vary(vary, b, machine):
 
     target = CTarget(c_toolchain(), machine)
     compiled = program.compile(*inputs()[:2], target=target, vary=list(vary))
-    assert {"pack", "unroll", "register-tile"} <= {step.rule for step in compiled.derivation}
+    rules = {step.rule for step in compiled.derivation}
+    assert {"pack", "unroll", "register-tile"} <= rules
+    assert ("single-out" in rules) == ("M" in vary)
     sides = [*itertools.product((0, 1, 5, 17), repeat=3), (301, 33, 131), (2, 16_400, 3)]
     for m, k, n in sides:
         A, B, product = inputs(M=m, K=k, N=n)

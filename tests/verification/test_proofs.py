@@ -153,7 +153,7 @@ def test_no_mutant_of_a_right_rule_is_both_proved_and_refuted():
 LOOP_EQUATIONS = [
     *("split", "peel", "collapse", "interchange", "collapse-folds", "partial-fold"),
     *("split-accumulator", "fold-fission", "parallelise", "vectorise", "unroll"),
-    *("map-global", "map-group", "map-local", "register-tile"),
+    *("map-global", "map-group", "map-local", "register-tile", "single-out"),
 ]
 
 

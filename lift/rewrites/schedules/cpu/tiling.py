@@ -36,16 +36,22 @@ from lift.rewrites.schedules.cursor import Cursor, Part, label, reorder
 
 _STREAMS = 8
 """How many distant rows to read side by side, for the processor to see each as a stream."""
-_VARYING_SIDE_BY_SIDE, _PANELS_PER_CORE = 4, 4
+_VARYING_SIDE_BY_SIDE = 4
+"""Where the columns vary, a wider panel would leave a narrow product to one core."""
+_PANELS_PER_CORE = 4
+"""Enough tasks for the cores to end together. Each further one only packs a panel again."""
 _COPY = 2
 """Packing a panel costs about as much as this many of the tiles that read it."""
 _USES_THAT_REPAY, _USES_THAT_HIDE = 24 * _COPY, 128 * _COPY
+"""With so many uses, packing takes 4% of a task's time, and under 1%."""
 _LATE = 1 / 16
 """The part of a task by which one core is taken to end after the others."""
 _UNROLLED_STEPS = (2, 3, 4, 8)
 
 
 def tile_folds(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile) -> None:
+    if cursor.tries(_single_out, nest, costs, tile):
+        return
     machine, folds = cursor.machine, liftable_folds(nest)
     row_bytes = tile.lanes * tile.vectors * widest_bytes(nest.body)
     streamed = (
@@ -97,6 +103,21 @@ def tile_folds(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile) -> None:
     if cursor.at_top:
         once = [read for read in tile.packed if read not in moving]
         pack(cursor, order[0].name, [*once, *tile.shared], "global")
+
+
+def _single_out(cursor: Cursor, nest: Nest, costs: Costs, tile: Tile) -> bool:
+    """A product whose rows vary may well have just one, which gets a schedule of its own."""
+    rows = nest.loops[0]
+    is_tiled = cursor.at_top and tile.packed and rows is tile.down
+    if not is_tiled or rows.name not in costs.varying or rows.name in cursor.peeled:
+        return False
+    # Under a branch, a constant would be packed in every call, and no longer before the first.
+    if any(read.array in costs.constants for read in (*tile.packed, *tile.shared)):
+        return False
+    cursor.do("single-out", rows.name, "one row repays neither a tile nor a packed copy")
+    cursor.peeled.add(rows.name)
+    cursor.settled.difference_update(loop.name for loop in nest.loops)
+    return True
 
 
 def _lift_blocks(cursor: Cursor, loop: str, blocks: set[str]) -> None:
