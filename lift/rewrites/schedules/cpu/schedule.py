@@ -31,11 +31,10 @@ from lift.rewrites.schedules.cpu.moves import TASKS_PER_CORE, grain_at, parallel
 from lift.rewrites.schedules.cpu.outer_loops import Moves, fold_moves, row_moves
 from lift.rewrites.schedules.cpu.peeling import peel_borders, peel_branch, split_ends
 from lift.rewrites.schedules.cpu.restructuring import collapse, order_folds
-from lift.rewrites.schedules.cpu.shared_rows import jam_sharers
 from lift.rewrites.schedules.cpu.small_arrays import scalarise
 from lift.rewrites.schedules.cpu.tiles import Costs, Tile, choose_tile
 from lift.rewrites.schedules.cpu.tiling import tile_folds
-from lift.rewrites.schedules.cpu.unroll_and_jam import jam_rows
+from lift.rewrites.schedules.cpu.unroll_and_jam import jam_rows, jam_sharers
 from lift.rewrites.schedules.cursor import Cursor, Part, label, loops_in
 from lift.rewrites.schedules.trials import AS_IT_IS, Move, cheapest_move
 
