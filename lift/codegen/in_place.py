@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Mapping
+from functools import lru_cache, partial
 
 from lift.codegen.environment import before, is_same, part_of
 from lift.codegen.loops import Buffer
@@ -10,18 +11,11 @@ from lift.codegen.views import View
 from lift.ir import patterns as p
 from lift.ir.groups import has_local_loop
 from lift.ir.nests import continues, loop_of, peel
-from lift.ir.primitives import FIELD, IN_RANGE, INDEX, TUPLE, indexed, is_call, literal_value
+from lift.ir.primitives import FIELD, IN_RANGE, INDEX, TUPLE, indexed, is_call
 from lift.ir.prover import compare, prove
 from lift.ir.sizes import Symbol, size
 from lift.ir.terms import Call, Idx, Lam, Let, Term, Var, size_of, transform, unlet, walk
-from lift.ir.types import (
-    INT64,
-    Array,
-    Tuple,
-    byte_size,
-    has_array,
-    shape_of,
-)
+from lift.ir.types import INT64, Array, Tuple, byte_size, has_array, shape_of
 from lift.ir.varying import is_fixed, plain
 
 _COPIED_BYTES = 256
@@ -90,12 +84,18 @@ def is_in_place(step: Term, state: Var) -> bool:
 def own_part(part: Term, state: Var, position: int) -> tuple[Term, Var]:
     """A part of a step, with a variable in place of the same part of the state."""
     own = Var(state.name, part.type)
+    return _with_parts(part, state, {position: own}), own
+
+
+def _with_parts(term: Term, state: Var, parts: Mapping[int, Var]) -> Term:
+    """A term with variables in place of some parts of the state. An array is its only part."""
 
     def change(node: Term) -> Term | None:
-        is_own = is_call(node, FIELD) and node.args[1] is state
-        return own if is_own and literal_value(node.children[0]) == position else None
+        if is_call(node, FIELD) and node.args[1] is state:
+            return parts.get(int(size_of(node.children[0])))
+        return parts[0] if node is state and isinstance(state.type, Array) else None
 
-    return transform(part, change), own
+    return transform(term, change)
 
 
 def _is_copy(value: Term) -> bool:
@@ -129,15 +129,10 @@ def overwritten_parts(function: Term) -> dict[int, int]:
         return {}
     results = result.args if is_call(result, TUPLE) else (result,)
     named, owns = named_parts(step), [Var(state.name, part.type) for part in results]
-
-    def change(node: Term) -> Term | None:
-        if node is state and results[0] is result:
-            return owns[0]
-        is_part = is_call(node, FIELD) and node.args[1] is state
-        return owns[int(size_of(node.children[0]))] if is_part else None
+    apart = partial(_with_parts, state=state, parts=dict(enumerate(owns)))
 
     # What the step computes, in order, and the old parts that each view that it names still reads.
-    parts = [transform(part, change) for part in results]
+    parts = list(map(apart, results))
     writes: list[tuple[int | None, Term]] = []
     views: dict[Symbol, set[Symbol]] = {state: set(owns)}
 
@@ -145,7 +140,7 @@ def overwritten_parts(function: Term) -> dict[int, int]:
         return {own for var in term.free for own in views.get(var, ())}
 
     for var, value in bindings:
-        writes.append((named.get(var), value := transform(value, change)))
+        writes.append((named.get(var), value := apart(value)))
         if not (var in named or _is_copy(value) or is_call(peel(value)[1], *_MAKERS)):
             views[var] = viewed(value) | value.free
     writes += [(k, part) for k, part in enumerate(parts) if k not in named.values()]

@@ -32,15 +32,7 @@ from lift.ir.nests import loop_of, wrap
 from lift.ir.primitives import INDEX, TUPLE, is_call, literal_value
 from lift.ir.sizes import Size, Symbol, size
 from lift.ir.terms import Call, Lam, Term, Var, size_of, unlet, walk
-from lift.ir.types import (
-    BOOL,
-    INT64,
-    Array,
-    Tuple,
-    flatten,
-    has_array,
-    map_leaves,
-)
+from lift.ir.types import BOOL, INT64, Array, Tuple, flatten, has_array, map_leaves
 
 
 @dataclass(frozen=True)

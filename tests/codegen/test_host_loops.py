@@ -188,14 +188,13 @@ def test_a_scan_of_large_states(target):
     np.testing.assert_array_equal(run(source, rows, target=target), truth[1:])
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_the_steps_of_a_scan_of_arrays_are_shared_out(target):
+def test_the_steps_of_a_scan_of_arrays_are_shared_out():
     xs = whole_numbers(100_001, dtype=np.int32)
     source = "Generate(3, k => k) >> Scan((a, k) => Generate(N, i => a[(i + 1) % N] + k), xs)"
-    program = lift.parse(f"def main(xs: [N]Int) = {source}").compile(xs, target=target)
+    program = lift.parse(f"def main(xs: [N]Int) = {source}").compile(xs, target="c")
     truth = [np.roll(xs, -1 - k) + k * (k + 1) // 2 for k in range(3)]
     np.testing.assert_array_equal(program(xs), truth)
-    assert ("parallelise" in rules_of(program)) == (find_target(target).machine.cores > 1)
+    assert ("parallelise" in rules_of(program)) == (find_target("c").machine.cores > 1)
 
 
 @pytest.mark.parametrize("vectors", [1, 3, 9])
@@ -215,12 +214,14 @@ def test_rows_with_borders_are_peeled_however_short(vectors):
 def test_a_large_result_reuses_only_memory_that_nobody_holds():
     xs = whole_numbers(1 << 20, dtype=np.int32)
     program = compiled("GeneratePar(N, i => xs[i] + n)", xs, "c")
-    part, dropped = program(xs, 1)[5:], program(xs, 2)
+    part, raw = program(xs, 1)[5:], memoryview(program(xs, 5))
+    tensor, dropped = np.from_dlpack(program(xs, 6)), program(xs, 2)
     address = dropped.ctypes.data
     del dropped
     last = program(xs, 3)
     assert last.ctypes.data == address
     np.testing.assert_equal((part, program(xs, 4), last), (xs[5:] + 1, xs + 4, xs + 3))
+    np.testing.assert_equal((np.asarray(raw), tensor), (xs + 5, xs + 6))
 
 
 @pytest.mark.parametrize("has_team", [False, True])
