@@ -14,6 +14,7 @@ from lift.driver.targets import CTarget
 from lift.ir.prover import solver_proves
 from lift.ir.terms import Call
 from lift.runtime.toolchain import c_toolchain
+from lift.strategies import apply
 
 SMALL = replace(AVX2, l2_bytes=32 << 10, grain=8)
 MODES = {
@@ -261,3 +262,15 @@ def test_a_stencil_recomputes_only_what_costs_less_than_keeping_it(f, is_fused):
     assert (
         any("t" in step.parameters["arrays"] for step in steps if step.rule == "fuse") == is_fused
     )
+
+
+def test_a_padded_batch_computes_no_image_past_its_end():
+    source = """def f(X) = let t = X >> Map(Map2D(x => x * x)) in
+      Generate(4, b => Generate(4, i => Generate(7, j =>
+        if b < 3 then t[b][i][j] + t[b][i + 1][j] else 0.0)))"""
+    X = whole_numbers(3, 5, 7)
+    strategy = apply("index-form") >> apply("compute-at", loop="i", array="t", dimension=1)
+    compiled = lift.parse(source).compile(X, target="c", strategy=strategy)
+    assert "X[Min(b, 2)]" in str(compiled.derivation[-1].program)
+    expected = np.pad(X[:, 1:] ** 2 + X[:, :-1] ** 2, [(0, 1), (0, 0), (0, 0)])
+    assert_array_equal(compiled(X), expected)

@@ -147,7 +147,9 @@ def _stored(term: Term, parts: Sequence[Subterm], name: str, context: Context) -
     reads: dict[Term, Term] = {}
     for part in parts:
         if part.term not in reads:
-            own = [g for g in part.guards if has_loop(part.term) and g[0].free <= {*part.indices}]
+            # Every place that shares the term will read the array, under guards of its own.
+            is_guarded = has_loop(part.term) and sum(n is part.term for n in walk(term)) == 1
+            own = [g for g in part.guards if is_guarded and g[0].free <= {*part.indices}]
             value = under(own, part.closed, literal(0, part.term.type))
             array = with_fresh_names(wrap(map(Loop, part.indices), value), context)
             stages.append((Var(context.fresh(name), array.type), array))

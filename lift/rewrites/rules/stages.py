@@ -105,7 +105,7 @@ def compute_at(term: Call, context: Context, array: Any, dimension: int = 0) -> 
     if not found or not is_call(producer := found[0][1], p.GENERATE):
         raise RewriteError(f"the loop reads no stage called {array} that is a plain Generate")
     stored = found[0][0]
-    producer, leading = _slice(producer, stored, term, dimension)
+    producer, leading = _slice(producer, stored, term, dimension, context)
     rows, length = rows_read(body, stored, leading), p.length_of(producer)
     region = window(rows, loop.index) if rows and context.proves(compare(length, ">", 0)) else None
     if region is None:
@@ -126,7 +126,9 @@ def compute_at(term: Call, context: Context, array: Any, dimension: int = 0) -> 
     return p.generate(loop.index, let([(local, part)], transform(body, redirect)), term.op)
 
 
-def _slice(producer: Call, array: Var, loop: Term, dimension: int) -> tuple[Call, list[Size]]:
+def _slice(
+    producer: Call, array: Var, loop: Term, dimension: int, context: Context
+) -> tuple[Call, list[Size]]:
     """The part of a stage that a loop reads, at the leading indices that its first read has."""
     if type(dimension) is not int or dimension < 0:
         raise RewriteError(f"the dimension is counted from 0, and can't be {dimension!r}")
@@ -135,7 +137,11 @@ def _slice(producer: Call, array: Var, loop: Term, dimension: int) -> tuple[Call
     if len(leading) < dimension or not all(index.symbols <= loop.free for index in leading):
         raise RewriteError(f"the loops around don't settle {dimension} indices of {array.name}")
     for index in leading:
-        if not is_call(inner := instantiate(producer.args[1], Idx(index)), p.GENERATE):
+        # A test may have kept the reads in range, and the slice is computed outside it.
+        inside = minimum(maximum(index, size(0)), p.length_of(producer) - 1)
+        if not context.proves(compare(p.length_of(producer), ">", 0)):
+            raise RewriteError(f"{array.name} may be empty")
+        if not is_call(inner := instantiate(producer.args[1], Idx(inside)), p.GENERATE):
             raise RewriteError(f"{array.name} has no plain loop over dimension {dimension}")
         producer = inner
     return producer, leading

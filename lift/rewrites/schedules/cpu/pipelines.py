@@ -268,6 +268,9 @@ class _Strips:
         member = self._member(producer, len(root.batch)) if is_free else None
         if not member or not is_large(producer, self._machine) or trip_count(root.loop) < 2:
             return None
+        # A reader that pads or cuts the batch would have strips of images that it doesn't read.
+        if member.images != root.images:
+            return None
         # A few rows of a transposition would use only a part of each line that they read.
         if transposed_loop(Nest.of(member.loop)):
             return None
