@@ -68,6 +68,11 @@ def unshown(but_on: Display | None = None) -> AbstractContextManager[None]:
     return _setting(_DISPLAY, but_on)
 
 
+def unwatched() -> AbstractContextManager[None]:
+    """For work on trial, whose stages and steps aren't those of the program."""
+    return _setting(_WATCH, None)
+
+
 @contextmanager
 def compiling(text: str, work: str = "compiling") -> Iterator[None]:
     """Work that may take long. A block within another is a part of the same wait."""

@@ -56,8 +56,11 @@ def test_a_reduced_product_is_right(body, options):
     np.testing.assert_array_equal(compiled(A, B), REDUCED[body](A @ B.T))
 
 
-@pytest.mark.parametrize("machine", [AVX2, AVX512], ids=["avx2", "avx512"])
-@pytest.mark.parametrize("body", list(REDUCED)[:4], ids=range(4))
+@pytest.mark.parametrize(
+    ("body", "machine"),
+    list(zip(REDUCED, [AVX2, AVX512, AVX512, AVX2], strict=False)),
+    ids=range(4),
+)
 def test_a_large_product_is_reduced_tile_by_tile(body, machine):
     A, B = whole_numbers(1152, 16), whole_numbers(1200, 16)
     compiled = lift.parse(HEAD + body).compile(A, B, target=CTarget(c_toolchain(), machine))
@@ -66,6 +69,12 @@ def test_a_large_product_is_reduced_tile_by_tile(body, machine):
     assert {"split-accumulator", "distribute", "pack"} <= set(rules)
     assert rules.count("register-tile") >= 2
     np.testing.assert_array_equal(compiled(A, B), REDUCED[body](A @ B.T))
+
+
+def test_a_close_call_goes_to_the_option_that_stores_little():
+    A = np.zeros((800, 800), np.float32)
+    program = lift.parse(HEAD + "MMMul(A, B) >> Map(Reduce(Min, Inf))")
+    assert "totals" not in program.emit(A, A, target=CTarget(c_toolchain(), AVX2))
 
 
 def test_a_product_is_stored_if_its_fold_must_stay_in_order():

@@ -38,11 +38,16 @@ def cheapest_move(
     cycles = {}
     for name in made:
         trials[name].derivation = without_stages(trials[name].derivation, others)
-        scheduled = rest(trials[name])
-        cycles[name] = estimate(scheduled.function, cursor.machine, scheduled.constants).cycles + 1
+        cycles[name] = cycles_of(rest(trials[name]))
     best = min(cycles, key=cycles.__getitem__)
     ratios = {name: each / cycles[best] for name, each in cycles.items()}
     return moves[cursor.decide(loop, what, best, ratios.copy)]
+
+
+def cycles_of(scheduled: Derivation) -> float:
+    """The estimate, and one more, so that even an empty program has a ratio to another."""
+    assert scheduled.machine is not None
+    return estimate(scheduled.function, scheduled.machine, scheduled.constants).cycles + 1
 
 
 def without_stages(whole: Derivation, others: Collection[str]) -> Derivation:

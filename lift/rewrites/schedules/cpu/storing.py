@@ -2,13 +2,16 @@
 
 An inner fold may be stored, so that it has tiles of its own; so may the operands that a fold
 computes, and a transposed copy of an array. A product inside a fold may instead be reduced tile by
-tile. Each option is scheduled on the stage alone, and the one with the lowest estimate is taken.
+tile. Each option is scheduled on the stage alone, and the one with the lowest estimate is taken,
+unless one that stores little comes close to it.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from lift.analysis.accesses import (
@@ -23,12 +26,12 @@ from lift.analysis.accesses import (
 )
 from lift.analysis.contractions import Roles, is_product
 from lift.analysis.cost import Work, fits_cache
-from lift.analysis.estimate import estimate
 from lift.analysis.locality import step_stride
+from lift.ir.activity import unwatched
 from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE
 from lift.ir.primitives import is_call
-from lift.ir.terms import Call, Function, Term, Var, let, operands, walk
+from lift.ir.terms import Call, Term, operands, walk
 from lift.ir.types import byte_size, has_array
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation
@@ -40,14 +43,24 @@ from lift.rewrites.schedules.cpu.tiles import MAX_ROWS
 from lift.rewrites.schedules.cursor import Cursor, label
 from lift.rewrites.schedules.fusion import MAX_STORED_BYTES, stays_bounded
 from lift.rewrites.schedules.storage import is_large
+from lift.rewrites.schedules.trials import AS_IT_IS, Move, cycles_of, without_stages
 from lift.rewrites.strategy import Strategy
 
-_AS_IT_IS = "as it is"
+_TIE = 1.1
+"""The cost model can't tell apart two estimates that lie within this ratio."""
 _SPILT = 1 / 4
 """What spilling adds to a tile's step, in stores for each accumulator."""
 
-Move = Callable[[Cursor], object]
-Options = Callable[[Cursor], Iterator[tuple[str, Move]]]
+
+@dataclass(frozen=True)
+class _Price:
+    cycles: float
+    is_large: bool
+    """Whether what it stores outgrows the cores' own caches."""
+
+    def rank(self, least: float) -> tuple[float, bool, float]:
+        """Of the options that tie with the cheapest, those that store little come first."""
+        return max(self.cycles, _TIE * least), self.is_large, self.cycles
 
 
 def store_parts(judged_after: Strategy) -> Strategy:
@@ -62,69 +75,77 @@ def _store_parts(rest: Strategy, derivation: Derivation) -> Derivation:
         _store_repeated_folds(cursor)
         if cursor.machine.spills_tiles:
             _store_before_functions(cursor)
+    alone: dict[Term, Cursor] = {}
     for what, options in ("folds", _for_folds), ("operands", _for_operands):
         kept: set[object] = set()
-        pending = [(var.name, 1) for var, _ in reversed(cursor.stages())]
+        turns: Counter[str] = Counter()
+        pending = cursor.derivation.stages()[::-1]
         while pending:
-            cursor.stage, turn = pending.pop()
-            if not is_call(cursor.term, GENERATE, FOLD) or cursor.is_constant(cursor.term):
+            cursor.stage = pending.pop()
+            if not is_call(term := cursor.term, GENERATE, FOLD) or cursor.is_constant(term):
                 continue
             # Stages that are the same function have the same best option.
-            key = digest(cursor.term), *(v in cursor.constants for v in operands(cursor.term))
+            key = digest(term), *(v in cursor.constants for v in operands(term))
             if key in kept and not derivation.decider:
                 continue
-            stage, others = cursor.stage, set(cursor.derivation.stages()) - {cursor.stage}
-            taken = _take_cheapest(cursor, f"{stage}: {what} {turn}", options, rest)
-            if taken == _AS_IT_IS:
+            alone[term] = alone.get(term) or _alone(cursor)
+            moves, taken = dict(options(alone[term])), AS_IT_IS
+            others = set(cursor.derivation.stages()) - {cursor.stage}
+            if prices := _prices(alone[term], moves, rest):
+                turns[cursor.stage] += 1
+                decision = f"{cursor.stage}: {what} {turns[cursor.stage]}"
+                taken = _take_cheapest(cursor, decision, moves, prices)
+            if taken == AS_IT_IS:
                 kept.add(key)
             elif taken.startswith("store"):
-                parts = (name for name in cursor.derivation.stages() if name not in others)
-                pending += [(name, turn + 1) for name in parts]
+                pending += [name for name in cursor.derivation.stages() if name not in others]
     return cursor.derivation
 
 
-def _take_cheapest(cursor: Cursor, decision: str, options: Options, rest: Strategy) -> str:
+def _take_cheapest(
+    cursor: Cursor, decision: str, moves: dict[str, Move], prices: dict[str, _Price]
+) -> str:
     """An option that a rule can't prove for all the sizes gives way to the next."""
     stage, start = cursor.stage, cursor.derivation
-    moves = dict(options(_alone(cursor)))
-    cycles = {name: _cycles(cursor, move, rest) for name, move in moves.items()}
-    cycles = {name: each for name, each in cycles.items() if each < math.inf}
-    if not cycles:
-        return _AS_IT_IS
-    cycles = {_AS_IT_IS: _cycles(cursor, lambda _: True, rest)} | cycles
-    ranked = sorted(cycles, key=cycles.__getitem__)
-    ratios = {name: (cycles[name] + 1) / (cycles[ranked[0]] + 1) for name in ranked}
+    least = min(price.cycles for price in prices.values())
+    ranked = sorted(prices, key=lambda name: prices[name].rank(least))
+    ratios = {name: price.cycles / prices[ranked[0]].cycles for name, price in prices.items()}
     for name in start.decide(decision, ranked[0], ratios.copy), *ranked:
-        if name == _AS_IT_IS:
+        if name == AS_IT_IS:
             break
         is_made = cursor.tries(delinearise) and cursor.tries(moves[name])
         if is_made and stays_bounded(start, cursor.derivation):
             cursor.constants = cursor.derivation.constant_stages()
             return name
         cursor.derivation, cursor.stage = start, stage
-    return _AS_IT_IS
+    return AS_IT_IS
 
 
 def _alone(cursor: Cursor) -> Cursor:
-    """The stage as a program of its own, at typical sizes, which is quick to rewrite."""
-    term, whole = cursor.term, cursor.derivation
-    var = Var(cursor.stage, term.type)
-    bound = frozenset(v.name for v in cursor.constants)
-    function = Function(cursor.stage, operands(term), let([(var, term)], var))
-    alone = Cursor(Derivation(function, whole.rules, whole.machine, whole.exact, bound))
+    """The stage as a program of its own, which is quick to rewrite however large the whole is."""
+    others = set(cursor.derivation.stages()) - {cursor.stage}
+    alone = Cursor(without_stages(cursor.derivation, others))
     alone.stage = cursor.stage
     delinearise(alone)
     return alone
 
 
-def _cycles(cursor: Cursor, move: Move, rest: Strategy) -> float:
-    alone = _alone(cursor)
-    if not alone.tries(move):
-        return math.inf
-    if any(byte_size(var.type) > _most_bytes(cursor) for var, _ in alone.stages()[:-1]):
-        return math.inf
-    scheduled = rest(alone.derivation)
-    return estimate(scheduled.function, cursor.machine, scheduled.constants).cycles
+def _prices(alone: Cursor, moves: dict[str, Move], rest: Strategy) -> dict[str, _Price]:
+    """Of the moves that can be made and fit the memory, and if there are any, of making none."""
+    made = {}
+    for name, move in moves.items():
+        if (trial := alone.trial()).tries(move):
+            stored = [byte_size(var.type) for var, _ in trial.stages()[:-1]]
+            if max(stored, default=0) <= _most_bytes(alone):
+                made[name] = trial.derivation, not _stays_near(sum(stored), alone)
+    if made:
+        made = {AS_IT_IS: (alone.derivation, False), **made}
+    with unwatched():
+        return {name: _Price(cycles_of(rest(each)), large) for name, (each, large) in made.items()}
+
+
+def _stays_near(stored: float, cursor: Cursor) -> bool:
+    return fits_cache(stored / cursor.machine.cores, cursor.machine)
 
 
 def _most_bytes(cursor: Cursor) -> int:
@@ -195,7 +216,7 @@ def _for_folds(cursor: Cursor) -> Iterator[tuple[str, Move]]:
             yield f"store {name}", partial(_store, "store-fold", reason, fold=name)
     # Tiles save nothing on a product that would stay in the cores' own caches.
     stored = sum(points(fold.indices) * byte_size(fold.term.type) for fold, _ in products)
-    if is_plain and not fits_cache(stored / cursor.machine.cores, cursor.machine):
+    if is_plain and not _stays_near(stored, cursor):
         count = int(trip_count(products[0][1][-1]))
         for rows in range(MAX_ROWS // 2, min(MAX_ROWS + 1, count)):
             # An odd height is worth its trial only if it leaves no steps over.
