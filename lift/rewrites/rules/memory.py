@@ -12,7 +12,7 @@ from lift.ir.errors import RewriteError
 from lift.ir.nests import Loop, Nest, loop_of, wrap
 from lift.ir.primitives import INDEX, element, index_variable, is_call
 from lift.ir.prover import compare, in_range, prove
-from lift.ir.sizes import Size, minimum, size
+from lift.ir.sizes import Size, minimum, recombine, size
 from lift.ir.terms import (
     Call,
     Idx,
@@ -217,7 +217,7 @@ def transpose_tile(term: Call, context: Context, array: Any) -> Term:
 
         def rotated(own: Size, other: Size) -> Size:
             low = own % span // (2 * unit) * unit + own % unit
-            return own // span * span + other // unit % 2 * (span // 2) + low
+            return recombine(own // span * span + other // unit % 2 * (span // 2) + low)
 
         return element(blocks[-1][0], rotated(i, j), rotated(j, i))
 
