@@ -85,7 +85,9 @@ def _reasons(path: list[Term], exact: bool) -> Iterator[tuple[str, Span | None]]
     is_blamed = False
     for loop in reversed(path):
         if is_call(loop, p.GENERATE, p.GENERATE_PAR) and trip_count(loop) > CHANNELS:
-            yield _of_rows(loop)
+            # With vectors inside it, what stays scalar is only their short remainder.
+            if not any(is_call(node, p.GENERATE_VEC) for node in walk(loop)):
+                yield _of_rows(loop)
             return
         if is_call(loop, *_SEQUENTIAL) and trip_count(loop) > SHORT_FOLD and not is_blamed:
             is_blamed = True

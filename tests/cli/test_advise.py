@@ -145,3 +145,12 @@ def test_what_keeps_a_hot_loop_scalar_is_shown_at_its_place(lift, body, options,
         shown = f"f.lift:2:{column}: {loops[0]['reason']}"
         commands = ["derive", "derive --summary", *["advise"] * bool(options)]
         assert all(shown in lift(f"{command} {arguments}").out for command in commands)
+
+
+def test_the_remainder_beside_a_vector_is_not_called_a_scalar_loop(lift):
+    row = "Concat(GenerateVec(4, j => A[i][j]), Generate(3, j => A[i][j + 4]))"
+    Path("f.lift").write_text(
+        f"def f(A: [N][7]Float32) = let t = Generate(N, i => {row}) in (t, 1)"
+    )
+    report = lift("derive f.lift --size N=100000 --target c --strategy none --json").json
+    assert report["scalar_loops"] == []
