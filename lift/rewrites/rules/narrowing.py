@@ -34,7 +34,7 @@ _BY_A_NUMBER = [OPERATIONS[name] for name in ("Div", "remainder", "ShiftRight", 
     "loops",
     None,
     purpose="narrow the integers",
-    suits=["cpu"],
+    suits=(),
     test=examples(
         """let a = xs >> Map(UInt8) in let b = ys >> Map(Int8) in
            let t = Generate(N, i => Min(Int(a[i]) + Int(b[i]), 200) / 3) in

@@ -156,6 +156,7 @@ def copied_stage(term: Term) -> Var | None:
     "memory",
     None,
     purpose="choose what to store",
+    suits=(),
     test=examples(
         "let t = xs >> Scan(G, z) in let u = Generate(N, i => t[i]) in (u, z)", array=["u"]
     ),
