@@ -29,7 +29,10 @@ def _approximation(name: str, type: Type) -> Function:
 
 
 def _is_elementary(term: Term) -> TypeGuard[Call]:
-    return isinstance(term, Call) and term.op.is_elementary and term.type in _FILES
+    """Whether it is a call with a def in its type's library, such as `InlineExp` for `Exp`."""
+    if not (isinstance(term, Call) and term.op.is_elementary and term.type in _FILES):
+        return False
+    return f"Inline{term.op.name}" in _library(term.type).visible()
 
 
 def calls_in_vectors(program: Term) -> list[Call]:
