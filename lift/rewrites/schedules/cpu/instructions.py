@@ -60,9 +60,14 @@ def _folds_to_pair(stage: Term, stages: dict[Var, Term]) -> list[str]:
         if factors and factors[0] not in chosen and (loops := pairable(node, outer, stages)):
             terms = {read.term for factor in factors for read in reads(factor)}
             own = [read for read in reads(stage) if read.term in terms]
-            if all(read.trips >= _LEAST_READS * byte_size(read.array.type) for read in own):
+            if all(read.trips >= _LEAST_READS * _narrow_bytes(read.array) for read in own):
                 chosen[factors[0]] = max(loops, key=lambda loop: loop.extent).name
     return list(chosen.values())
+
+
+def _narrow_bytes(array: Var) -> int:
+    """An operand that was widened as it was stored counts as its pairs, which take its place."""
+    return byte_size(array.type) // (2 if shape_of(array.type)[1] == INT else 1)
 
 
 @Strategy
