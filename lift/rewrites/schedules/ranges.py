@@ -68,9 +68,11 @@ def _long_folds(term: Term) -> Iterator[Call]:
 def _moves(cursor: Cursor, root: str) -> Iterator[tuple[str, Move]]:
     nest = _nest(cursor, root)
     ragged, is_stage = list(_ragged(nest)), nest.loops == Nest.of(cursor.term).loops
-    if any(start_of(fold).symbols for fold in ragged):
+    # A GPU's work-items may each take their own number of steps, unless they share a tile.
+    widened = [fold for fold in ragged if not cursor.machine.gpu or _is_product(fold, nest)]
+    if any(start_of(fold).symbols for fold in widened):
         yield "shifted mask", partial(_mask, root=root, shift=True)
-    if ragged or any(_branches(nest)):
+    if widened or any(_branches(nest)):
         yield "mask", partial(_mask, root=root)
     # A GPU that skips blocks can't load ahead, which its estimates don't weigh well.
     if is_stage and not cursor.machine.gpu and any(symmetric_folds(nest, dict(cursor.stages()))):
@@ -93,12 +95,15 @@ def _branches(nest: Nest) -> Iterator[Term]:
     """The `if`s on the nest's indices that have a product in a branch, inner ones first."""
     indices = [loop.index for loop in nest.loops]
     for node in reversed(list(walk(nest.body))):
-        for fold, _ in guarded_folds(node):
-            k = loop_of(fold)[0].index
-            operands = [read.offset.symbols for read in reads(fold) if read.varies(k)]
-            is_product = is_long_fold(fold) and Roles.of(indices, operands).rows
-            if is_product and not node.children[0].free.isdisjoint(indices):
-                yield node
+        has_product = any(_is_product(fold, nest) for fold, _ in guarded_folds(node))
+        if has_product and not node.children[0].free.isdisjoint(indices):
+            yield node
+
+
+def _is_product(fold: Call, nest: Nest) -> bool:
+    k, indices = loop_of(fold)[0].index, [loop.index for loop in nest.loops]
+    operands = [read.offset.symbols for read in reads(fold) if read.varies(k)]
+    return is_long_fold(fold) and bool(Roles.of(indices, operands).rows)
 
 
 def _mask(cursor: Cursor, root: str, shift: bool = False) -> None:

@@ -73,9 +73,9 @@ def _scans_down_columns(nest: Nest) -> bool:
     if not (nest.loops and _scans(nest.body)):
         return False
     column = nest.loops[-1].index
-    across = [
-        read for read in reads(nest.body) if read.varies(column) and read.array in nest.body.free
-    ]
+    outer = (read for read in reads(nest.body) if read.array in nest.body.free)
+    # A read of one value for each scan says nothing of how the steps lie.
+    across = [read for read in outer if read.varies(column) and len(read.offset.symbols) > 1]
     return bool(across) and is_dense(across, column)
 
 
