@@ -219,7 +219,7 @@ def transpose_tile(term: Call, context: Context, array: Any) -> Term:
             low = own % span // (2 * unit) * unit + own % unit
             return recombine(own // span * span + other // unit % 2 * (span // 2) + low)
 
-        return element(blocks[-1][0], rotated(i, j), rotated(j, i))
+        return element(blocks[-1][0], recombine(rotated(i, j)), recombine(rotated(j, i)))
 
     blocks = [square(lambda j, i: substitute(found[0], {rows.index: Idx(i), lanes.index: Idx(j)}))]
     group = min(
