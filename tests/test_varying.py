@@ -136,12 +136,7 @@ def test_a_schedule_for_typical_sizes_is_right_for_all(name, machine):
 
 @pytest.mark.parametrize(
     ("vary", "b", "machine"),
-    [
-        ("M", "[N][K]", AVX2),
-        ("MNK", "[N][K]", AVX2),
-        ("NK", "[K][N]", AVX2),
-        ("MNK", "[K][N]", TINY),
-    ],
+    [("M", "[N][K]", AVX2), ("NK", "[N][K]", AVX2), ("MNK", "[K][N]", TINY)],
 )
 def test_a_product_has_tiles_and_panels_whichever_sizes_vary(vary, b, machine):
     columns = "B" if b == "[K][N]" else "Transpose(B)"

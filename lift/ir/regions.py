@@ -15,6 +15,7 @@ from lift.ir.varying import with_sizes
 
 _MAX_POINTS = 1 << 20
 _SAMPLE_SIZE = 1021
+"""A prime, so that no chunk divides it and every clamp shows."""
 _MAX_LISTED = 64
 """An inner index with more values than this is taken as an interval, not value by value."""
 

@@ -98,9 +98,8 @@ def test_a_written_out_step_still_reports_a_bad_index():
     ids=["gathers by data", "long", "ends by data", "never runs", "bits that never run"],
 )
 def test_other_loops_stay(loop):
-    assert "specialise-steps" not in rules_of(
-        compile_small(f"def f(xs: [N]Int) = {loop}", integers(64))
-    )
+    compiled = compile_small(f"def f(xs: [N]Int) = {loop}", integers(64))
+    assert {"specialise-steps", "bit-tables"}.isdisjoint(rules_of(compiled))
 
 
 def test_shifts_and_masks_of_an_index_are_those_of_numpy():

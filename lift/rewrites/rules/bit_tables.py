@@ -45,10 +45,12 @@ from lift.ir.terms import (
 )
 from lift.ir.types import BOOL, INT, Scalar, Tuple, Type
 from lift.rewrites.rule import Context, examples, rule
-from lift.rewrites.rules.unrolling import step_of
+from lift.rewrites.rules.unrolling import start_of, step_of
 
 _MOST_STEPS = 64
+"""A step for each bit of the widest integer."""
 _MOST_INPUT_BITS = 256
+"""Their 32 tables of `Int`s are all that a first-level cache holds."""
 _SHIFTS = OPERATIONS["ShiftRight"], OPERATIONS["ShiftLeft"]
 _NOT_AFFINE = "its bits are not known to be exclusive ors of its inputs' bits"
 
@@ -150,7 +152,7 @@ class _Sampler:
         """Each one's samples, and those among them in which one of its own bits is set."""
 
     def run(self, loop: Call) -> Any:
-        state, step = self._input(loop.args[1 if loop.op is p.FOLD else 2]), step_of(loop)
+        state, step = self._input(start_of(loop)), step_of(loop)
         assert isinstance(step, Lam)
         for k in range(literal_value(loop.args[0])):
             self._values[step.params[0]] = state

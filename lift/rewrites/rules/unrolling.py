@@ -22,6 +22,10 @@ def has_steps(term: Term) -> TypeGuard[Call]:
     return is_call(term, p.FOLD, p.ITERATE, p.WHILE)
 
 
+def start_of(loop: Call) -> Term:
+    return loop.args[1 if loop.op is p.FOLD else 2]
+
+
 def step_of(loop: Call) -> Term:
     return loop.args[2 if loop.op is p.FOLD else 1]
 
@@ -61,8 +65,7 @@ class _PartialEvaluator(Converter):
     count = 0
 
     def steps(self, loop: Call) -> Term:
-        limit, step = loop.args[0], step_of(loop)
-        state = self.term(loop.args[1 if loop.op is p.FOLD else 2])
+        limit, step, state = loop.args[0], step_of(loop), self.term(start_of(loop))
         while self.count <= MOST_STEPS:
             state = self.named(state, "step")
             bound = self._call(limit, state) if loop.op is p.WHILE else limit

@@ -265,10 +265,8 @@ def _panel_cycles(costs: Costs, tile: Tile, across: Loop, rows: int, result: int
     """Of a product whose tasks each pack `n` panels. Its other operand has `rows` bytes."""
     machine, others = costs.machine, [loop for loop in costs.loops if loop is not across]
     batch = math.prod(v.extent for v in others if any(r.varies(v.index) for r in tile.packed))
-    count, height = (
-        math.ceil(across.extent / (tile.lanes * tile.vectors)),
-        costs.elements / across.extent,
-    )
+    count = math.ceil(across.extent / (tile.lanes * tile.vectors))
+    height = costs.elements / across.extent
     panels, uses = math.ceil(count / n), height / batch / tile.rows
     blocks = _blocks(batch * panels, uses, machine)
     turns = math.ceil(batch * panels * blocks / machine.cores) + _LATE
@@ -277,9 +275,12 @@ def _panel_cycles(costs: Costs, tile: Tile, across: Loop, rows: int, result: int
     fetched = rows * (rows > machine.l2_bytes * batch)
     if across is costs.loops[-1] and result > machine.l2_bytes * batch:
         fetched += int(height) * LINE_BYTES
+    if not fetched:
+        # Nothing is saved by a wide panel, and the narrowest stays nearest the core.
+        return n
     is_cached = rows + result <= machine.l3_bytes * batch
     traffic = Work(l3_bytes=fetched * panels) if is_cached else Work(memory_bytes=fetched * panels)
-    return overlapped(task * turns * machine.cores, traffic.cycles(machine)) if fetched else n
+    return overlapped(task * turns * machine.cores, traffic.cycles(machine))
 
 
 def _blocks(panels: int, uses: float, machine: Machine) -> int:
