@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 
 from lift.analysis.accesses import has_loop, is_loop
 from lift.analysis.masks import under
-from lift.analysis.sums import is_in_range
 from lift.ir import patterns as p
+from lift.ir.bounds import is_total
 from lift.ir.errors import RewriteError
 from lift.ir.nests import Loop, loop_of, wrap
-from lift.ir.primitives import IF, IN_RANGE, INDEX, element, is_call, is_read, literal, unguarded
+from lift.ir.primitives import IF, IN_RANGE, element, is_call, is_read, literal, unguarded
 from lift.ir.sizes import size
 from lift.ir.terms import (
     Binding,
     Call,
-    Idx,
     Lam,
     Let,
     Term,
@@ -123,12 +122,9 @@ class Subterm:
 
 
 def _is_total(term: Term) -> bool:
-    """Whether a term can run where its guards don't hold: it ends, and no index is out of range."""
-    risky = any(is_call(node, IN_RANGE, p.WHILE, p.ITERATE) for node in walk(term))
+    """Whether a term can run where its guards don't hold. An index might make a loop long there."""
     counts = (size_of(v.args[0]) for v in filter(is_loop, walk(term)) if v.args[0].free)
-    is_fixed = all(map(is_varying, counts))
-    is_plain = all(isinstance(node.args[1], Idx) for node in walk(term) if is_call(node, INDEX))
-    return not risky and is_fixed and is_plain and is_in_range(term)
+    return all(map(is_varying, counts)) and is_total(term)
 
 
 def _fold_named(term: Term, name: str) -> Subterm:

@@ -50,6 +50,7 @@ _MAX_FUSED_WEIGHT = 400
 _FEW = 4
 """A short fold over this many elements is as quick whole as in separate folds."""
 _LONG_FOLD = 100
+"""From this many steps, even a few elements gain by having folds of their own."""
 
 
 @Strategy

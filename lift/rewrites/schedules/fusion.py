@@ -71,10 +71,6 @@ class Producer:
     def elements(self) -> float:
         return self.trips * math.prod(loop.extent for loop in self.nest.loops)
 
-    @property
-    def times_read(self) -> float:
-        return sum(use.trips for use in self.uses)
-
 
 Criterion = Callable[[Producer], bool]
 
