@@ -71,7 +71,7 @@ def test_a_large_product_is_reduced_tile_by_tile(body, machine):
     np.testing.assert_array_equal(compiled(A, B), REDUCED[body](A @ B.T))
 
 
-def test_a_close_call_goes_to_the_option_that_stores_little():
+def test_a_product_is_not_stored_on_a_close_call():
     A = np.zeros((800, 800), np.float32)
     program = lift.parse(HEAD + "MMMul(A, B) >> Map(Reduce(Min, Inf))")
     assert "totals" not in program.emit(A, A, target=CTarget(c_toolchain(), AVX2))

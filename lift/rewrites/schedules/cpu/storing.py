@@ -2,8 +2,7 @@
 
 An inner fold may be stored, so that it has tiles of its own; so may the operands that a fold
 computes, and a transposed copy of an array. A product inside a fold may instead be reduced tile by
-tile. Each option is scheduled on the stage alone, and the one with the lowest estimate is taken,
-unless one that stores little comes close to it.
+tile. Each option is scheduled on the stage alone, and the one with the lowest estimate is taken.
 """
 
 from __future__ import annotations
@@ -11,7 +10,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 from lift.analysis.accesses import (
@@ -46,21 +44,10 @@ from lift.rewrites.schedules.storage import is_large
 from lift.rewrites.schedules.trials import AS_IT_IS, Move, cycles_of, without_stages
 from lift.rewrites.strategy import Strategy
 
-_TIE = 1.1
-"""The cost model can't tell apart two estimates that lie within this ratio."""
+_UNSTORED = 0.91
+"""Beside a stored product, one that is reduced tile by tile runs in this part of its estimate."""
 _SPILT = 1 / 4
 """What spilling adds to a tile's step, in stores for each accumulator."""
-
-
-@dataclass(frozen=True)
-class _Price:
-    cycles: float
-    is_large: bool
-    """Whether what it stores outgrows the cores' own caches."""
-
-    def rank(self, least: float) -> tuple[float, bool, float]:
-        """Of the options that tie with the cheapest, those that store little come first."""
-        return max(self.cycles, _TIE * least), self.is_large, self.cycles
 
 
 def store_parts(judged_after: Strategy) -> Strategy:
@@ -91,10 +78,10 @@ def _store_parts(rest: Strategy, derivation: Derivation) -> Derivation:
             alone[term] = alone.get(term) or _alone(cursor)
             moves, taken = dict(options(alone[term])), AS_IT_IS
             others = set(cursor.derivation.stages()) - {cursor.stage}
-            if prices := _prices(alone[term], moves, rest):
+            if cycles := _cycles(alone[term], moves, rest):
                 turns[cursor.stage] += 1
                 decision = f"{cursor.stage}: {what} {turns[cursor.stage]}"
-                taken = _take_cheapest(cursor, decision, moves, prices)
+                taken = _take_cheapest(cursor, decision, moves, cycles)
             if taken == AS_IT_IS:
                 kept.add(key)
             elif taken.startswith("store"):
@@ -103,13 +90,12 @@ def _store_parts(rest: Strategy, derivation: Derivation) -> Derivation:
 
 
 def _take_cheapest(
-    cursor: Cursor, decision: str, moves: dict[str, Move], prices: dict[str, _Price]
+    cursor: Cursor, decision: str, moves: dict[str, Move], cycles: dict[str, float]
 ) -> str:
     """An option that a rule can't prove for all the sizes gives way to the next."""
     stage, start = cursor.stage, cursor.derivation
-    least = min(price.cycles for price in prices.values())
-    ranked = sorted(prices, key=lambda name: prices[name].rank(least))
-    ratios = {name: price.cycles / prices[ranked[0]].cycles for name, price in prices.items()}
+    ranked = sorted(cycles, key=cycles.__getitem__)
+    ratios = {name: cycles[name] / cycles[ranked[0]] for name in ranked}
     for name in start.decide(decision, ranked[0], ratios.copy), *ranked:
         if name == AS_IT_IS:
             break
@@ -130,22 +116,16 @@ def _alone(cursor: Cursor) -> Cursor:
     return alone
 
 
-def _prices(alone: Cursor, moves: dict[str, Move], rest: Strategy) -> dict[str, _Price]:
+def _cycles(alone: Cursor, moves: dict[str, Move], rest: Strategy) -> dict[str, float]:
     """Of the moves that can be made and fit the memory, and if there are any, of making none."""
-    made = {}
+    made = {AS_IT_IS: alone.derivation}
     for name, move in moves.items():
-        if (trial := alone.trial()).tries(move):
-            stored = [byte_size(var.type) for var, _ in trial.stages()[:-1]]
-            if max(stored, default=0) <= _most_bytes(alone):
-                made[name] = trial.derivation, not _stays_near(sum(stored), alone)
-    if made:
-        made = {AS_IT_IS: (alone.derivation, False), **made}
+        trial, most = alone.trial(), _most_bytes(alone)
+        if trial.tries(move) and all(byte_size(v.type) <= most for v, _ in trial.stages()[:-1]):
+            made[name] = trial.derivation
     with unwatched():
-        return {name: _Price(cycles_of(rest(each)), large) for name, (each, large) in made.items()}
-
-
-def _stays_near(stored: float, cursor: Cursor) -> bool:
-    return fits_cache(stored / cursor.machine.cores, cursor.machine)
+        cycles = {name: cycles_of(rest(each)) for name, each in made.items() if len(made) > 1}
+    return {name: n * (_UNSTORED if name.endswith(" rows") else 1) for name, n in cycles.items()}
 
 
 def _most_bytes(cursor: Cursor) -> int:
@@ -216,7 +196,7 @@ def _for_folds(cursor: Cursor) -> Iterator[tuple[str, Move]]:
             yield f"store {name}", partial(_store, "store-fold", reason, fold=name)
     # Tiles save nothing on a product that would stay in the cores' own caches.
     stored = sum(points(fold.indices) * byte_size(fold.term.type) for fold, _ in products)
-    if is_plain and not _stays_near(stored, cursor):
+    if is_plain and not fits_cache(stored / cursor.machine.cores, cursor.machine):
         count = int(trip_count(products[0][1][-1]))
         for rows in range(MAX_ROWS // 2, min(MAX_ROWS + 1, count)):
             # An odd height is worth its trial only if it leaves no steps over.
