@@ -257,3 +257,11 @@ def test_a_program_with_kinds_of_loop_stays_as_it_is(kind):
 def test_it_needs_a_gpu():
     with pytest.raises(LiftError, match="for GPUs"):
         derived("xs: [9]Int", "Sum(xs)", AVX2)
+
+
+def test_a_fold_whose_length_is_an_index_is_not_spread():
+    program = lift.parse(
+        "def f(xs: [9]Int) = Generate(9, i => Fold(i + 1, 0, (s, k) => s + xs[k]))"
+    )
+    with pytest.raises(lift.LiftError, match="changes within a loop"):
+        program.rewrite("index-form").rewrite("spread-fold", by=2)

@@ -83,8 +83,8 @@ def bit_tables(term: Call, context: Context) -> Term:
     """Replaces a short loop whose bits are exclusive ors of its inputs' bits, such as a shift
     register, by a table for each byte of the inputs. A byte that is only shifted needs none.
 
-    Iterate(8, c => BitXor(ShiftRight(c, 1), BitAnd(c, 1) * m), x)
-    ~> BitXor(ShiftRight(x, 8), table[BitAnd(x, 255)])
+    Iterate(2, c => BitXor(ShiftRight(c, 1), BitAnd(c, 1) * 12), x)
+    ~> BitXor(ShiftRight(x, 2), [0, 6, 12, 10][BitAnd(x, 3)])
     """
     return by_tables(term, context.fresh)
 

@@ -69,6 +69,8 @@ def spread_fold(term: Call, context: Context, by: int) -> Term:
         count, group, folds = steps_of(fold), operator_of(fold, context.exact), [fold]
         if group.neutral is None or count.constant is not None or count.interval[0] < 0:
             raise RewriteError(f"it is not known to have more than {by} steps")
+        if any(symbol.extent is not None for symbol in count.symbols):
+            raise RewriteError(f"its length {count} changes within a loop")
     ahead, gathered = [], dict[Term, Term]()
     for fold in folds:
         array = with_fresh_names(_chunks(fold, nest, by), context)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypeGuard
 
 from lift.ir import patterns as p
-from lift.ir.bounds import implied
+from lift.ir.bounds import check_indices, implied
 from lift.ir.errors import RewriteError
 from lift.ir.primitives import IN_RANGE, is_call, literal_value
 from lift.ir.prover import in_range, prove
@@ -57,8 +57,9 @@ def specialise_steps(term: Call, context: Context) -> Term:
 
 def written_out(loop: Call) -> tuple[Term, int]:
     """A loop's steps, and how many they are."""
-    evaluator = _PartialEvaluator(())
-    return evaluator.block(lambda: evaluator.steps(loop)), evaluator.count
+    evaluator, checked = _PartialEvaluator(()), check_indices(loop)
+    assert has_steps(checked)
+    return evaluator.block(lambda: evaluator.steps(checked)), evaluator.count
 
 
 class _PartialEvaluator(Converter):
