@@ -9,10 +9,11 @@ QUICK_TESTS := tests/test_api.py tests/test_python_versions.py tests/test_proces
 demo: device
 	@$(BIN)/python -m examples.demo
 
+# NumPy's idle threads would spin on the other worker's core.
 test: .venv/has-test device bytecode
-	$(BIN)/pytest -n 2
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
 
-# Full-size networks and the like, which take minutes each.
+# Full-size networks, and each example on every machine.
 test-slow: .venv/has-test .venv/has-resnet device bytecode
 	$(BIN)/pytest -m slow
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import lift
 from lift.ir.machine import Gpu, Machine
@@ -40,3 +41,17 @@ def rules_of(compiled):
 def whole_numbers(*shape, seed=0, dtype=np.float32):
     """Small enough that float sums of their products are exact, in any order."""
     return np.random.default_rng([seed, *shape]).integers(-4, 5, shape).astype(dtype)
+
+
+def in_turn(names, settings):
+    """Each name with each labelled setting. One is quick, in turn, and the rest are slow."""
+    return [
+        pytest.param(
+            name,
+            setting,
+            id=f"{name}-{label}",
+            marks=[pytest.mark.slow] * (k != n % len(settings)),
+        )
+        for n, name in enumerate(names)
+        for k, (label, setting) in enumerate(settings.items())
+    ]

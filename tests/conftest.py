@@ -1,5 +1,6 @@
 """Oclgrind's settings, and a fixture that runs command lines."""
 
+import gc
 import json
 import os
 import shlex
@@ -23,6 +24,12 @@ os.environ["OCLGRIND_MAX_ERRORS"] = str(2**31 - 1)
 # In a shell's background job Ctrl-C is ignored, and the processes that tests interrupt would
 # inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Every search for cycles would otherwise go through the thousands of collected tests."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,17 @@
 from dataclasses import replace
 
 import pytest
-from backends import AVX2, EXAMPLES, SMALL_EXAMPLES, STRATEGIES, TARGETS, TINY, run, whole_numbers
+from backends import (
+    AVX2,
+    EXAMPLES,
+    SMALL_EXAMPLES,
+    STRATEGIES,
+    TARGETS,
+    TINY,
+    in_turn,
+    run,
+    whole_numbers,
+)
 from example_inputs import inputs_of
 
 import lift
@@ -27,8 +37,7 @@ def test_interpreted(name):
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "target"), in_turn(NAMES, {name: name for name in TARGETS}))
 def test_compiled(name, target, strategy):
     program, inputs, expected = case(name, scale=11)
     compiled = program.compile(*inputs, target=target, strategy=strategy)
@@ -40,8 +49,9 @@ def oclgrind():
     return opencl_device("oclgrind")
 
 
-@pytest.mark.parametrize("machine", [TINY, replace(AVX2, grain=8)], ids=["tiny", "wide"])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("name", "machine"), in_turn(NAMES, {"tiny": TINY, "wide": replace(AVX2, grain=8)})
+)
 def test_clean_under_oclgrind(name, machine, oclgrind, capfd):
     program, inputs, expected = case(name)
     compiled = program.compile(*inputs, target=OpenCLTarget(oclgrind, machine))

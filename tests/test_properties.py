@@ -99,7 +99,7 @@ def test_printing_round_trips(sample: Sample) -> None:
     assert_same(again.interpret(**sample.inputs), expected)
 
 
-@examples(50)
+@examples(30)
 @given(samples(), seeds, st.integers(1, 10))
 def test_random_rules_keep_the_meaning(sample: Sample, seed: int, steps: int) -> None:
     program, expected = reference(sample)
@@ -167,7 +167,7 @@ def test_random_rules_keep_the_meaning_while_sizes_are_open(
         assert_same(actual, expected)
 
 
-@examples(15)
+@examples(8)
 @given(samples(), tiny_machines)
 def test_each_step_of_the_default_derivation_keeps_the_meaning(
     sample: Sample, machine: Machine

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from backends import AVX2, AVX512, SMALL_EXAMPLES, TINY, TINY_GPU
+from backends import AVX2, AVX512, SMALL_EXAMPLES, TINY, TINY_GPU, in_turn
 from example_inputs import inputs_of
 from given_peaks import GPU, busiest, counts_of, derived, shaped
 
@@ -94,8 +94,10 @@ def test_exactness_is_blamed_only_where_it_is_in_the_way():
     assert inexact_remedies(scal, complaints(scal, {"cores", "lanes"}), lowered) == []
 
 
-@pytest.mark.parametrize("machine", [TINY, TINY_GPU], ids=["cpu", "gpu"])
-@pytest.mark.parametrize("name", [path.stem for path in SMALL_EXAMPLES])
+@pytest.mark.parametrize(
+    ("name", "machine"),
+    in_turn([path.stem for path in SMALL_EXAMPLES], {"cpu": TINY, "gpu": TINY_GPU}),
+)
 def test_the_plan_of_each_example_replays_and_means_the_same(name, machine):
     inputs = [np.asarray(each) for each in inputs_of(name, 1)]
     start = derived(name, *inputs, scheduled=False, machine=machine)

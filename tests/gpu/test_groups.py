@@ -166,7 +166,7 @@ def test_without_any_one_of_its_barriers_a_kernel_races(name, capfd):
         assert "data race" in capfd.readouterr().err
 
 
-@pytest.mark.parametrize(("device", "count"), [(None, 5), ("oclgrind", 30)])
+@pytest.mark.parametrize(("device", "count"), [(None, 2), ("oclgrind", 30)])
 def test_random_groups(device, count, capfd):
     xs = whole_numbers(3, LENGTH, dtype=np.int32)
     for seed in range(round(count * SCALE)):

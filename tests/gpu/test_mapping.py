@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from backends import EXAMPLES, SMALL_EXAMPLES, TINY_GPU
+from backends import EXAMPLES, SMALL_EXAMPLES, TINY_GPU, in_turn
 from example_inputs import inputs_of
 from generator import samples
 from hypothesis import given
@@ -34,8 +34,7 @@ def test_examples(name):
     assert error_of(name, 11, OpenCLTarget(opencl_device(), PROFILES["desktop"])) < 1e-3
 
 
-@pytest.mark.parametrize("machine", MACHINES)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "machine"), in_turn(NAMES, {name: name for name in MACHINES}))
 def test_examples_under_oclgrind(name, machine, capfd):
     assert error_of(name, 1, OpenCLTarget(opencl_device("oclgrind"), MACHINES[machine])) < 1e-4
     assert capfd.readouterr().err == ""

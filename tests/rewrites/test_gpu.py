@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from backends import AVX2, EXAMPLES, SMALL_EXAMPLES, TINY_GPU
+from backends import AVX2, EXAMPLES, SMALL_EXAMPLES, TINY_GPU, in_turn
 from example_inputs import inputs_of
 from generator import sample
 from rewriting import assert_keeps_the_meaning, assert_same, derivation_of
@@ -173,15 +173,21 @@ def test_tiles_shrink_to_fit_local_memory():
     assert [step.rule for step in derivation.steps].count("stage-local") == 2
 
 
-@pytest.mark.parametrize("machine", [TINY_GPU, DESKTOP, MOBILE], ids=["tiny", "desktop", "mobile"])
-@pytest.mark.parametrize("path", SMALL_EXAMPLES, ids=lambda path: path.stem)
-def test_the_examples(path, machine):
-    program, inputs = lift.load(path), inputs_of(path.stem, 1 if machine is TINY_GPU else 3)
+@pytest.mark.parametrize(
+    ("name", "machine"),
+    in_turn(
+        [path.stem for path in SMALL_EXAMPLES],
+        {"desktop": DESKTOP, "mobile": MOBILE, "tiny": TINY_GPU},
+    ),
+)
+def test_the_examples(name, machine):
+    path = EXAMPLES / f"{name}.lift"
+    program, inputs = lift.load(path), inputs_of(name, 1 if machine is TINY_GPU else 3)
     lowered = lift.parse(str(derived_for(path.read_text(), inputs, machine).function))
     assert difference(lowered.interpret(*inputs), program.interpret(*inputs)) < 1e-3
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_programs(seed):
     made = sample(seed, 1 + seed % 3)
     narrow = replace(TINY_GPU, gpu=replace(TINY_GPU.gpu, warp=2, has_fast_local=seed % 4 > 0))

@@ -203,6 +203,7 @@ def test_channels_join_the_interior_of_their_row():
     assert {"peel", "collapse"} <= set(rules_of(compiled))
 
 
+@pytest.mark.slow
 def test_the_work_of_compiling_grows_linearly(monkeypatch):
     """Counted as the nodes that are visited and the questions to z3, not timed."""
 

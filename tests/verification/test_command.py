@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 PAGE = (Path(__file__).parents[2] / "docs" / "verifying.md").read_text("utf-8")
 RIGHT = "rule back = xs >> Reverse >> Reverse ~> xs\n"
 WRONG = "rule swapped = xs >> Map(f) >> Map(g) ~> xs >> Map(g >> f)\n"
@@ -53,6 +55,7 @@ def test_the_pages_example_is_what_the_command_prints(lift):
     assert re.sub(r"\d+ cases", "", out) == re.sub(r"\d+ cases", "", blocks["text"])
 
 
+@pytest.mark.slow
 def test_an_overflow_of_a_machines_float16_refutes_no_rule(lift):
     counts = lift("rules --verify --target brainwave --json").json["counts"]
     assert counts["tested"] > 20
