@@ -303,6 +303,14 @@ def test_scans_down_columns_are_never_transposed():
     assert "transpose-tile" not in rules_of(compiled)
 
 
+def test_scans_that_a_fold_reads_beside_another_array_lie_as_that_one_does():
+    xs, ys = whole_numbers(203, 301), whole_numbers(301, 203, seed=1)
+    source = "Zip2D(Transpose(xs) >> Map(Scan(Add, 0)), ys) >> Join >> Map(Sub) >> Reduce(Max, 0)"
+    compiled = compile_for(source, xs, ys, machine=AVX2)
+    assert compiled(xs, ys) == (np.cumsum(xs.T, axis=1) - ys).max()
+    assert "relayout" not in rules_of(compiled)
+
+
 def test_long_sums_down_columns_run_in_lanes_chunk_by_chunk():
     xs = whole_numbers(33_001, 16)
     compiled = compile_for("Transpose(xs) >> Map(Scan(Add, 5)) >> Transpose", xs, machine=AVX2)

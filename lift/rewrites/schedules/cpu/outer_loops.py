@@ -24,7 +24,7 @@ from lift.analysis.locality import CHANNELS, are_contiguous, is_dense
 from lift.ir.nests import VECTOR_WIDTHS, Loop, Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE, GENERATE_VEC, SCAN, TRANSPOSE
 from lift.ir.primitives import is_call
-from lift.ir.terms import Call, Term, unlet
+from lift.ir.terms import Call, Term, Var, unlet, walk
 from lift.ir.types import BOOL, byte_size, has_array, leaves
 from lift.rewrites.decisions import around, either
 from lift.rewrites.derivation import Derivation
@@ -58,7 +58,7 @@ def store_scans_by_rows(derivation: Derivation) -> Derivation:
     for stage, value in cursor.stages():
         nest = Nest.of(value, [GENERATE])
         if _scans_down_columns(nest) and derivation.decide(
-            f"{stage.name}: as its input lies", True, either
+            f"{stage.name}: as its input lies", not _is_folded_beside_another(cursor, stage), either
         ):
             reason, dimension = "it is then stored the way that its input lies", len(nest.loops) - 1
             cursor.do("relayout", None, reason, True, arrays=[stage.name], dimension=dimension)
@@ -77,6 +77,17 @@ def _scans_down_columns(nest: Nest) -> bool:
     # A read of one value for each scan says nothing of how the steps lie.
     across = [read for read in outer if read.varies(column) and len(read.offset.symbols) > 1]
     return bool(across) and is_dense(across, column)
+
+
+def _is_folded_beside_another(cursor: Cursor, stage: Var) -> bool:
+    """Whether a fold reads it in step with another array, which would then lie the other way."""
+    for _, reader in cursor.stages():
+        if stage in reader.free and any(is_call(node, FOLD) for node in walk(reader)):
+            found = [read for read in reads(reader) if read.array in reader.free]
+            own = {read.offset for read in found if read.array is stage}
+            if any(read.array is not stage and read.offset in own for read in found):
+                return True
+    return False
 
 
 def _scans(row: Term) -> bool:
