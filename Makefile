@@ -13,7 +13,7 @@ demo: device
 test: .venv/has-test device bytecode
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
 
-# Full-size networks, and each example on every machine.
+# Full-size networks, each example on every machine, and the longer searches.
 test-slow: .venv/has-test .venv/has-resnet device bytecode
 	$(BIN)/pytest -m slow
 

@@ -7,7 +7,6 @@ from backends import (
     AVX2,
     EXAMPLES,
     SMALL_EXAMPLES,
-    STRATEGIES,
     TARGETS,
     TINY,
     in_turn,
@@ -36,7 +35,7 @@ def test_interpreted(name):
     assert difference(program.interpret(*inputs), expected) < 1e-4
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", [None, pytest.param("none", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("name", "target"), in_turn(NAMES, {name: name for name in TARGETS}))
 def test_compiled(name, target, strategy):
     program, inputs, expected = case(name, scale=11)

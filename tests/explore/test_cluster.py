@@ -63,6 +63,7 @@ def test_a_lost_worker_loses_no_candidate(client, monkeypatch):
     np.testing.assert_array_equal(result.best(A, B), A @ B.T)
 
 
+@pytest.mark.slow
 def test_simulations_are_spread_and_give_the_cycles_that_they_do_here(client):
     client.wait_for_workers(2)
     result, gemm = tune(client, target="simple", trials=4), lift.load(EXAMPLES / "gemm.lift")

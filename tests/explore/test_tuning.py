@@ -69,6 +69,7 @@ def test_a_faster_plan_is_used_by_later_calls_but_only_for_its_task(gemm, monkey
         )
 
 
+@pytest.mark.slow
 def test_a_call_that_was_compiled_before_takes_the_tuned_plan_too(gemm, monkeypatch):
     monkeypatch.setattr("explore.tuning.finals.speedup", lambda *_: 2)
     monkeypatch.setattr("explore.tuning.finals.is_faster", lambda *_: True)
@@ -80,6 +81,7 @@ def test_a_call_that_was_compiled_before_takes_the_tuned_plan_too(gemm, monkeypa
     assert called.compilation.summary.plan == result.trials[0].plan
 
 
+@pytest.mark.slow
 def test_no_trial_is_spent_on_code_that_has_been_timed(gemm):
     """Where there is one panel, packing it for its tiles is the same as packing all at once."""
     result = tune(gemm, A, B, trials=3)
@@ -127,6 +129,7 @@ def test_a_tight_limit_costs_no_stored_plan(gemm, monkeypatch, tmp_path):
         tune(gemm, A, B, memory_limit=1000)
 
 
+@pytest.mark.slow
 def test_a_plan_that_is_stored_during_the_finals_joins_them(gemm, monkeypatch, tmp_path, store):
     sabotage(monkeypatch, tmp_path, "slow")
     first, decide = tune(gemm, A, B, trials=1), finals.decide
@@ -176,6 +179,7 @@ def test_an_interrupted_run_keeps_its_trials_and_resumes(gemm, store):
     assert len(set(plans)) == len(kept) + 2
 
 
+@pytest.mark.slow
 def test_on_an_accelerator_the_cost_is_cycles_and_a_seed_settles_the_run(gemm, store):
     result = tune(gemm, *SIMULATED, target="simple", trials=4, seed=3)
     usual = gemm.compile(*SIMULATED, target="simple", strategy="default").stats.cycles
@@ -187,6 +191,7 @@ def test_on_an_accelerator_the_cost_is_cycles_and_a_seed_settles_the_run(gemm, s
     assert [trial.plan for trial in again.trials] == [trial.plan for trial in result.trials]
 
 
+@pytest.mark.slow
 def test_trials_of_a_simulator_that_counted_otherwise_are_measured_again(gemm, store):
     tune(gemm, *SIMULATED, target="simple", trials=1)
     sql(store, "UPDATE trials SET cost = 1, ratio = 0.5")
@@ -204,6 +209,7 @@ def test_the_gpu_mapping_is_tuned_too_and_what_the_worker_built_is_cached(monkey
     assert archives or not opencl_device().listing.is_pocl
 
 
+@pytest.mark.slow
 def test_a_near_shape_starts_from_the_best_choices(gemm, monkeypatch, tmp_path):
     sabotage(monkeypatch, tmp_path, "slow")
     first = tune(gemm, A, B, trials=1, seed=1)
@@ -261,6 +267,7 @@ def test_the_model_finds_the_best_value_of_a_users_own_decision_before_any_is_me
     np.testing.assert_array_equal(result.best(xs), xs * xs + 1)
 
 
+@pytest.mark.slow
 def test_the_example_strategy_and_the_default_keep_their_trials_apart(gemm):
     def plans(result):
         return [trial.plan for trial in result.trials]

@@ -123,6 +123,7 @@ def test_the_winners_are_put_together_stored_and_shared(all_win, equal_layers_ar
     np.testing.assert_allclose(other.best(X), layered.expected(X).sum(axis=1))
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_goes_on_and_a_wrong_whole_is_not_kept(
     all_win, equal_layers_are_slowest, monkeypatch, tmp_path
 ):

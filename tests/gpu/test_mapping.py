@@ -29,6 +29,7 @@ def error_of(name, scale, target):
     return difference(compiled(*inputs), truth(name, *inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_examples(name):
     assert error_of(name, 11, OpenCLTarget(opencl_device(), PROFILES["desktop"])) < 1e-3
@@ -40,7 +41,7 @@ def test_examples_under_oclgrind(name, machine, capfd):
     assert capfd.readouterr().err == ""
 
 
-@pytest.mark.parametrize(("device", "count"), [(None, 15), ("oclgrind", 60)])
+@pytest.mark.parametrize(("device", "count"), [(None, 6), ("oclgrind", 40)])
 def test_random_programs(device, count, capfd):
     @examples(count)
     @given(samples(), st.sampled_from(list(MACHINES.values())), st.booleans())

@@ -312,7 +312,8 @@ def test_the_default_transforms_bound_weights_once_and_in_vectors():
     assert list(tables).count(("spread-table", "vectorise")) == 3
 
 
-@pytest.mark.parametrize("form", ["winograd 4", pytest.param("fft", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("form", ["winograd 4", "fft"])
+@pytest.mark.slow
 def test_a_form_runs_on_the_gpu_mapping(form):
     rule, parameters = FORMS[form]
     inputs = normal((8, 12, 10), (16, 8, 3, 3), (16,))

@@ -371,6 +371,7 @@ def test_a_rule_may_apply_itself_again_but_not_for_ever() -> None:
     assert "256 deep" in refusal(" = Reverse(xs) ~> Again(Reverse(xs))", "Reverse(xs)")
 
 
+@pytest.mark.slow
 def test_most_steps_of_the_default_derivations_apply_an_equation() -> None:
     rules, target, steps = Catalogue(), CTarget(c_toolchain(), AVX2), []
     for path in SMALL_EXAMPLES:

@@ -23,6 +23,7 @@ def loaded_since(before):
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it reads /proc")
+@pytest.mark.slow
 def test_their_code_stays_loaded_until_the_program_is_dropped():
     if not opencl_device().listing.is_pocl:
         pytest.skip("only PoCL is known to unload kernels")

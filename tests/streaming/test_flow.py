@@ -22,6 +22,7 @@ def test_known_shifts_are_recovered(flow, shift):
     assert error(flow.interpret(*frames(129, 135, shift)), shift) < 0.05
 
 
+@pytest.mark.slow
 def test_a_stream_gives_the_move_since_the_last_frame():
     first, *others = frames(56, 64, (1.5, 0), (1, 2))
     stream = lift.load(FLOW).stream(previous=first, target="c")

@@ -36,6 +36,7 @@ def test_a_file_with_no_rules_is_not_a_pass(lift):
     assert "gemm.lift has no rules" in lift("rules gemm.lift --verify", status=1).err
 
 
+@pytest.mark.slow
 def test_an_accelerators_rules(lift):
     verdicts = {
         each["name"]: each for each in lift("rules --verify --target simple --json").json["rules"]

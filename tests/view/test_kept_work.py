@@ -64,6 +64,7 @@ def test_a_duplicated_tab_goes_its_own_way(page):
     eventually(lambda: set(page.driver.window_handles) == handles)
 
 
+@pytest.mark.slow
 def test_hand_steps_follow_a_change_of_setting_or_are_named(page):
     hand = "#history .branch .name.mono"
     page.apply("split-join").apply("map-reduce-fusion").click("#finish")

@@ -61,6 +61,7 @@ def test_a_timed_run_ends_in_finals_even_after_a_restart(visit, serve, tmp_path)
         page.expect(STATUS, "The search is stopped").expect(STATUS, decided)
 
 
+@pytest.mark.slow
 def test_a_stream_skips_bad_frames_pauses_and_is_its_tabs_own(visit, serve, tmp_path):
     (folder := tmp_path / "in").mkdir()
     for k in range(6):

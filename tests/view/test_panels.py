@@ -224,6 +224,7 @@ def test_a_bad_field_is_called_by_its_label(explorer, tmp_path):
     assert message.startswith("the shape W must be")
 
 
+@pytest.mark.slow
 def test_a_step_before_quantising_is_checked_against_the_interpreter(explorer):
     ask = partial(explorer("gemm", target="gemmini"), sizes=dict.fromkeys("MNK", "16"))
     written, last = ask("measure"), ask("measure", steps=steps_of(ask("derive")))

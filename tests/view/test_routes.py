@@ -120,6 +120,7 @@ def test_bad_questions_get_a_reason(app):
         assert cause in response.json["message"]
 
 
+@pytest.mark.slow
 def test_a_crash_a_hang_and_a_time_limit_cost_only_their_question(app, tmp_path, monkeypatch):
     assert "process ended" in post(app, "ask/derive", json=about("crash")).json["message"]
     with ThreadPoolExecutor() as threads:

@@ -101,6 +101,7 @@ def alone(pixels, margins):
     return np.pad(faded, [*((n - 16, n) for n in margins), (0, 0)])
 
 
+@pytest.mark.slow
 def test_a_classifier_is_cut_before_its_last_pool():
     net = compiled()
     assert (net.layer, net.size, net.plane) == ("concat7", (32, 32), (100, 120))
@@ -130,6 +131,7 @@ def test_away_from_its_borders_a_crop_is_the_networks_result():
     assert difference(crop.features[4:-4, 3:-4], truth[4:-4, 3:-4]) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_region_comes_from_the_scale_at_which_it_has_the_networks_size():
     pyramid = compiled().pyramid(noise(128, 128), interval=1)
     assert [each.scale for each in pyramid.levels] == [2, 1, 0.5, 0.25]

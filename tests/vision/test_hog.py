@@ -92,6 +92,7 @@ def assert_pyramid(image, target):
     return found
 
 
+@pytest.mark.slow
 def test_pyramids_of_all_sizes_share_their_builds():
     first = assert_pyramid(noise(171, 190, 3), "c")
     assert all(level.features.size for level in first)
