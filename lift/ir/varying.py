@@ -42,6 +42,11 @@ def is_varying(length: Size) -> bool:
     return bool(symbols) and all(s.extent is None and s.interval[1] == LARGEST for s in symbols)
 
 
+def depends_on_indices(length: Size) -> bool:
+    """Whether a loop's length depends on the loops around it, as that of a fold's chunk does."""
+    return any(symbol.extent is not None for symbol in length.symbols)
+
+
 def product(lengths: Iterable[Length]) -> Length:
     total: Length = 1
     for length in lengths:

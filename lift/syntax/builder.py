@@ -42,6 +42,7 @@ from lift.ir.terms import (
     walk,
 )
 from lift.ir.types import FLOAT32, INT, Array, Scalar, Tuple, Type
+from lift.ir.varying import depends_on_indices
 from lift.syntax.inference import Inference, Unknown, keep_defaults, resolve
 from lift.syntax.modules import built_in_names
 from lift.syntax.parser import MAX_NESTING
@@ -179,7 +180,7 @@ class Builder(Inference):
         term = self.data(value)
         self.expect(f"{self.callee} needs an Int as a size", term, INT)
         result = self._size(term)
-        if not of_indices and any(symbol.extent is not None for symbol in result.symbols):
+        if not of_indices and depends_on_indices(result):
             raise self.error(f"the size {self.spelling(term)} changes within a loop", _SIZE_HINT)
         return result
 

@@ -295,10 +295,11 @@ def map_chunks(term: Call, context: Context, array: Any) -> Term:
         def item(j: Size) -> Term:
             # The padding repeats the last element, if the map might fail on any other value.
             at = minimum(j, size(count - 1) - c * by) if count % by else j
+            own = j if is_total(term) else at
 
             def redirect(node: Term) -> Term | None:
                 is_use = is_call(node, INDEX) and node.args[0] is stored
-                return element(part, j if is_total(term) else at) if is_use else None
+                return element(part, own) if is_use else None
 
             return transform(instantiate(step_of(term), Idx(c * by + at)), redirect)
 

@@ -28,7 +28,7 @@ from lift.ir.terms import (
     walk,
 )
 from lift.ir.types import leaves
-from lift.ir.varying import LARGEST
+from lift.ir.varying import LARGEST, depends_on_indices
 from lift.rewrites.candidates import Parameters, SearchSite, arrays_read
 from lift.rewrites.rule import Context, examples, rule
 
@@ -132,20 +132,15 @@ def _can_copy(read: Term, around: tuple[Var, ...]) -> bool:
         return True
     links = [link for link in walk(read) if is_call(link, INDEX)]
     goals = [in_range(size_of(link.args[1]), p.length_of(link.args[0])) for link in links]
-    ragged = [_extent(index) for index in around if index in read.free and _is_ragged(index)]
+    ragged = filter(depends_on_indices, (_extent(index) for index in around if index in read.free))
     return all(map(prove, [*goals, *(compare(extent, ">", 0) for extent in ragged)]))
-
-
-def _is_ragged(index: Var) -> bool:
-    """Whether a loop's length depends on the loops around it, as that of a fold's chunk does."""
-    return any(symbol.extent is not None for symbol in _extent(index).symbols)
 
 
 def _longest(index: Var) -> Size:
     """The most that a loop's length is, in terms of the sizes of a call."""
     extent = _extent(index)
     first = extent.substitute({s: size(0) for s in extent.symbols if s.extent is not None})
-    if not _is_ragged(index) or (first.symbols and prove(compare(extent, "<=", first))):
+    if not depends_on_indices(extent) or (first.symbols and prove(compare(extent, "<=", first))):
         return first
     if extent.interval[1] > LARGEST:
         raise RewriteError(f"the length of the loop {index.name} has no bound")
@@ -162,7 +157,9 @@ def _copy(read: Term, used: list[Var], layout: list[Var], suffix: str, context: 
     for index in used:
         last = size_of(substitute(Idx(_extent(index)), values)) - 1
         values[index] = (
-            Idx(minimum(size(own[index]), last)) if _is_ragged(index) else own[index].use
+            Idx(minimum(size(own[index]), last))
+            if depends_on_indices(_extent(index))
+            else own[index].use
         )
     return wrap(map(Loop, own.values()), substitute(read, values))
 
@@ -219,7 +216,7 @@ def transpose_tile(term: Call, context: Context, array: Any) -> Term:
             low = own % span // (2 * unit) * unit + own % unit
             return recombine(own // span * span + other // unit % 2 * (span // 2) + low)
 
-        return element(blocks[-1][0], recombine(rotated(i, j)), recombine(rotated(j, i)))
+        return element(blocks[-1][0], rotated(i, j), rotated(j, i))
 
     blocks = [square(lambda j, i: substitute(found[0], {rows.index: Idx(i), lanes.index: Idx(j)}))]
     group = min(

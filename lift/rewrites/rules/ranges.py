@@ -47,6 +47,7 @@ from lift.ir.terms import (
     walk,
 )
 from lift.ir.types import INT, has_array
+from lift.ir.varying import depends_on_indices
 from lift.rewrites.bindings import with_fresh_names
 from lift.rewrites.rule import PREPARES, Context, examples, rule
 from lift.rewrites.runs import step_of, steps_of
@@ -177,7 +178,7 @@ def _choosing(step: Term) -> Term:
 
 
 def _has_ragged_length(term: Term) -> bool:
-    return is_call(term, p.FOLD) and any(symbol.extent for symbol in term.args[0].free)
+    return is_call(term, p.FOLD) and depends_on_indices(steps_of(term))
 
 
 @rule(

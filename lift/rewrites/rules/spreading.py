@@ -12,6 +12,7 @@ from lift.ir.primitives import element, index_variable, is_call
 from lift.ir.semigroups import semigroup
 from lift.ir.sizes import minimum, size
 from lift.ir.terms import Call, Idx, Term, Var, let, transform, walk
+from lift.ir.varying import depends_on_indices
 from lift.rewrites.bindings import with_fresh_names
 from lift.rewrites.candidates import Parameters, SearchSite, longest, values_of
 from lift.rewrites.rule import Context, examples, positive, rule
@@ -69,7 +70,7 @@ def spread_fold(term: Call, context: Context, by: int) -> Term:
         count, group, folds = steps_of(fold), operator_of(fold, context.exact), [fold]
         if group.neutral is None or count.constant is not None or count.interval[0] < 0:
             raise RewriteError(f"it is not known to have more than {by} steps")
-        if any(symbol.extent is not None for symbol in count.symbols):
+        if depends_on_indices(count):
             raise RewriteError(f"its length {count} changes within a loop")
     ahead, gathered = [], dict[Term, Term]()
     for fold in folds:

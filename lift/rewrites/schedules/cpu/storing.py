@@ -14,8 +14,8 @@ from functools import partial
 
 from lift.analysis.accesses import (
     LINE_BYTES,
-    SHORT_FOLD,
     Read,
+    is_long_fold,
     is_loop,
     nested_steps,
     points,
@@ -135,14 +135,14 @@ def _most_bytes(cursor: Cursor) -> int:
 def _folds(stage: Term) -> list[Subterm]:
     """Those that are long, or run in a long one. The others are written out."""
     folds = Subterm(stage).folds()
-    return [fold for fold in folds if any(map(_is_long, (*fold.loops, fold.term)))]
+    return [fold for fold in folds if any(map(is_long_fold, (*fold.loops, fold.term)))]
 
 
 def _store_repeated_folds(cursor: Cursor) -> None:
     """Storing a long fold that a loop would repeat, such as a column's mean, can only save work."""
     for fold in reversed(_folds(cursor.term) if is_call(cursor.term, GENERATE, FOLD) else []):
         name = label(fold.term)
-        pays = _is_long(fold.term) and _is_repeated(fold) and _fits(cursor, fold)
+        pays = is_long_fold(fold.term) and _is_repeated(fold) and _fits(cursor, fold)
         if pays and not fold.guards and cursor.decide(name, "store", True, either):
             _store_fold(cursor, name, "a loop would repeat it")
 
@@ -173,10 +173,6 @@ def _store_fold(cursor: Cursor, name: str, reason: str) -> None:
     cursor.tries(partial(_store, "store-fold", reason, fold=name))
     if not stays_bounded(before, cursor.derivation):
         cursor.derivation = before
-
-
-def _is_long(loop: Term) -> bool:
-    return is_call(loop, FOLD) and trip_count(loop) > SHORT_FOLD
 
 
 def _is_repeated(fold: Subterm) -> bool:
@@ -212,7 +208,7 @@ def _may_lack_tiles(fold: Subterm, is_plain: bool) -> bool:
     around = [loop for loop in fold.loops if loop.op is FOLD]
     if around and fold.term not in nested_folds(around[-1]):
         return True
-    if not _is_long(fold.term) or (is_plain and not around):
+    if not is_long_fold(fold.term) or (is_plain and not around):
         return False
     steps = {loop_of(loop)[0].index for loop in around}
     roles, along_rows = _roles(fold), any(step_stride(read) == 1 for read in reads(fold.term))
@@ -223,7 +219,7 @@ def _may_lack_tiles(fold: Subterm, is_plain: bool) -> bool:
 def _for_operands(cursor: Cursor) -> Iterator[tuple[str, Move]]:
     reason = "each tile would otherwise compute them again"
     for fold in _folds(cursor.term):
-        if _is_long(fold.term) and fold.operands():
+        if is_long_fold(fold.term) and fold.operands():
             name = label(fold.term)
             yield f"store for {name}", partial(_store, "store-operands", reason, fold=name)
     found = [read for read in reads(cursor.term) if _apart(read, cursor)]
@@ -261,7 +257,7 @@ def _reduced_products(stage: Term) -> Iterator[tuple[Subterm, list[Call]]]:
     """Each contraction that has a fold among its rows or columns, with the folds around it."""
     for fold in _folds(stage):
         around = [loop for loop in fold.loops if loop.op is FOLD]
-        if around and _is_long(fold.term) and not fold.guards and (roles := _roles(fold)).rows:
+        if around and is_long_fold(fold.term) and not fold.guards and (roles := _roles(fold)).rows:
             sides = {*roles.rows, *roles.columns}
             if any(loop_of(loop)[0].index in sides for loop in around):
                 yield fold, around
