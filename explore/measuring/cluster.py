@@ -23,6 +23,7 @@ T = TypeVar("T")
 _CONNECT_SECONDS, _POLL_SECONDS = 10, 0.5
 _GRACE_SECONDS = 60
 """A station keeps to its own limits, so one that is this much later is out of reach."""
+_SILENT = "it no longer answers"
 
 
 class ClusterPool:
@@ -52,11 +53,10 @@ class ClusterPool:
         workers = self.workers()
         for worker in sorted(workers - self._seats.keys()):
             self._seats[worker] = self._seat_of(worker)
-        self._stations = {
-            place: station
-            for place, station in self._stations.items()
-            if station.worker in workers and self._seats[station.worker]
-        }
+        for station in self._stations.values():
+            if station.worker not in workers:
+                self.give_up(station.worker, _SILENT)
+        self._stations = {p: each for p, each in self._stations.items() if self._seats[each.worker]}
         for worker in sorted(workers):
             if (place := self._seats[worker]) and place not in self._stations:
                 self._stations[place] = _Remote(self, worker)
@@ -75,9 +75,10 @@ class ClusterPool:
         return set()
 
     def give_up(self, worker: str, reason: str) -> LostError:
-        self._seats[worker] = None
+        """It is reported once, whether it goes in the middle of a trial or between two."""
         message = f"the worker {worker} is left out: {reason}"
-        if self.client.status == "running":
+        is_news, self._seats[worker] = self._seats.get(worker, "new"), None
+        if is_news and self.client.status == "running":
             warnings.warn(message, LiftWarning, stacklevel=2)
         return LostError(message)
 
@@ -152,7 +153,7 @@ class _Remote:
                 with suppress(TimeoutError):
                     result: T = task.result(_POLL_SECONDS)
                     return result
-            reason = "it no longer answers"
+            reason = _SILENT
         except LiftError:
             raise
         except (Exception, CancelledError) as error:

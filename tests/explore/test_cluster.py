@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import warnings
 
 import layered
 import numpy as np
@@ -61,6 +62,18 @@ def test_a_lost_worker_loses_no_candidate(client, monkeypatch):
         result = tune(client, target="c", trials=4, progress=kill)
     assert [trial.status for trial in result.trials] == ["ok"] * 4
     np.testing.assert_array_equal(result.best(A, B), A @ B.T)
+
+
+def test_a_worker_that_goes_between_trials_is_reported_once(client, monkeypatch):
+    client.wait_for_workers(2)
+    pool = ClusterPool(client.scheduler.address, None, None, is_timed=False)
+    lost, kept = (station.worker for station in pool.stations())
+    monkeypatch.setattr(pool, "workers", lambda: {kept})
+    with pytest.warns(lift.LiftWarning, match=f"{lost} is left out"):
+        assert [station.worker for station in pool.stations()] == [kept]
+    with warnings.catch_warnings(action="error"):
+        pool.give_up(lost, "a trial was waiting for it")
+    pool.close()
 
 
 @pytest.mark.slow
