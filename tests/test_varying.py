@@ -158,6 +158,16 @@ def test_a_product_has_tiles_and_panels_whichever_sizes_vary(vary, b, machine):
         np.testing.assert_array_equal(compiled(A, B), product)
 
 
+@pytest.mark.parametrize("vary", [True, "A"])
+def test_lengths_that_must_be_equal_are_one_size(vary):
+    program, B = lift.parse("def f(A, B) = MMMul(A, B)"), numbers(40, 64)
+    compiled = program.compile(numbers(9, 64), B, target=CTarget(c_toolchain(), AVX2), vary=vary)
+    assert "pack" in {step.rule for step in compiled.derivation}
+    np.testing.assert_array_equal(compiled(A := numbers(23, 64), B), A @ B.T)
+    with pytest.raises(lift.LiftError, match="Zip"):
+        compiled(numbers(23, 65), B)
+
+
 def test_a_pipeline_of_stencils_has_strips_and_jammed_rows():
     source = """def rows(a) = a >> Slide2D(3, 1) >> Map2D(w => Sum(Join(w)))
       def f(a: [H][W]Int) = a >> rows >> Pad2D(1, 2, Clamp) >> rows"""

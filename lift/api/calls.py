@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,16 +51,16 @@ class Caller:
         """The inputs whose values give sizes."""
         self._fixed = {k: x for k, x in example.fixed.items() if not (self._open and k in varying)}
         self._own = None if self._open else Layout((), leaves(self.result))
-        self._signature: Hashable = None
-        """Of arguments that can go straight to the code, once a call has had such."""
+        self._latest: tuple[Hashable, tuple[Any, ...]] | None = None
+        """The signature of arguments that can go straight to the code, and their sizes."""
         self._layouts: BoundedCache[Hashable, Layout | Caller] = BoundedCache(128)
         """A call that this build can't serve has a caller of its own."""
         self._quick = BoundedCache[Hashable, tuple[Layout | Caller, dict[int, Value]]](128)
         """For arguments that need no checks: the layout, and the integers as arrays by position."""
 
     def __call__(self, args: Sequence[Any], named: dict[str, Any]) -> Any:
-        if not named and self._signature is not None and self._signature == signature(args):
-            return self._finish(self._run(args))
+        if not named and (latest := self._latest) and latest[0] == signature(args):
+            return self._finish(self._run((*args, *latest[1])))
         gives_out = "out" not in self._names or self._names.index("out") < len(args)
         out = named.pop("out", None) if gives_out else None
         given = arrange(self._names, args, renamed(named, self._generic.aliases)) if named else args
@@ -102,8 +103,8 @@ class Caller:
             is_keyed = all(self._names.index(name) in numbers for name in scalars)
             if is_keyed and all(k in numbers or x is given[k] for k, x in enumerate(arrays)):
                 self._quick[quick] = layout, numbers
-                if layout is self._own and not numbers:
-                    self._signature = quick
+                if isinstance(layout, Layout) and not numbers:
+                    self._latest = quick, layout.sizes
         return layout, arrays
 
     @guarded
@@ -115,11 +116,13 @@ class Caller:
         if difference and not self._options.vary:
             hint = "Call the program itself, which compiles again for each shape."
             raise InputError(difference, hint=hint)
+        specialise = partial(self._generic.for_call, **values)
         if difference and self._open:
+            specialise()  # A requirement that fails is the better explanation.
             raise InputError(difference, hint="Only the sizes that `vary` names may change.")
         if layout := self._open and self._open.layout(types, {**self._fixed, **scalars}):
             return layout
-        return Caller(self._generic.for_call(**values), replace(self._options, vary=False))
+        return Caller(specialise(), replace(self._options, vary=False))
 
     def _difference(self, types: Mapping[str, Type], scalars: Mapping[str, Any]) -> str | None:
         """How a call differs from the compiled one in what may not vary."""

@@ -126,12 +126,33 @@ def open_function(
     types = {name: map_type(type, opened) for name, type in named.items()}
     fixed = {name: values[name] for name in named if name in values and name not in varying}
     function = elaborate(types, fixed, inputs)
-    opened_sizes = (*symbols.values(), *_computed(function))
+    if equal := _equal_lengths(function):
+        types = {name: map_type(t, lambda n: n.substitute(equal)) for name, t in types.items()}
+        function = elaborate(types, fixed, inputs)
+    opened_sizes = (*(s for s in symbols.values() if s not in equal), *_computed(function))
     return replace(
         function,
         untyped=frozenset(param for param in function.params if param.name in untyped),
         varying=tuple(_typical_sizes(function, opened_sizes).items()),
     )
+
+
+def _equal_lengths(function: Function) -> dict[Symbol, Size]:
+    """The inputs' lengths that are required to equal another, or a number. With that in their
+    place, the rules need no requirement to see that a read stays in range."""
+
+    def is_named(length: Size) -> bool:
+        return type(length.atom) in (Symbol, Dimension)
+
+    equal: dict[Symbol, Size] = {}
+    for condition in (each.condition for each in function.requirements):
+        if isinstance(condition, Comparison) and condition.relation == "==":
+            sides = (side.substitute(equal) for side in (condition.left, condition.right))
+            kept, other = sorted(sides, key=is_named)
+            if kept != other and is_named(other) and (is_named(kept) or not kept.symbols):
+                new = dict.fromkeys(other.symbols, kept)
+                equal = {symbol: length.substitute(new) for symbol, length in equal.items()} | new
+    return equal
 
 
 def _typical_sizes(function: Function, sizes: Sequence[Symbol]) -> dict[Symbol, int]:
