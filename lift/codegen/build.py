@@ -14,11 +14,13 @@ from dataclasses import dataclass, replace
 from lift.codegen import loops as ir
 from lift.codegen.barriers import repeatable, synchronised
 from lift.codegen.control import Steps, loop_spans
+from lift.codegen.dialects import C, Dialect
 from lift.codegen.effort import is_worth_sharing
 from lift.codegen.groups import PRIVATE_BYTES, Shape, geometry_of, place_arrays
 from lift.codegen.kernels import STACK_BYTES, cut
 from lift.codegen.loops import Buffer, Variable
 from lift.codegen.lower import lower
+from lift.codegen.microkernels import with_microkernels
 from lift.codegen.module import Allocation, Kernel, Module, Piece, Place, aligned
 from lift.codegen.polling import polls_in
 from lift.codegen.team import team_size
@@ -38,9 +40,10 @@ _SCRATCH_BYTES = 4 << 20
 
 
 def build_module(
-    function: Function, machine: Machine, name: str = "stage", can_stop: bool = True
+    function: Function, machine: Machine, name: str = "stage", dialect: Dialect | None = None
 ) -> Module:
-    """With `can_stop`, a module that may run for long has a `fault` even if it has no checks."""
+    """If the dialect can stop, a module that may run for long has a `fault` even with no checks."""
+    dialect = dialect or C()
     lowered, gpu = lower(function, machine.gpu is not None), machine.gpu
     cell = Buffer("signal", INT64, 1)
     if gpu:
@@ -56,11 +59,13 @@ def build_module(
         inputs, sizes = (*inputs, table.buffer), table.entries
     else:
         pieces, steps = cut(body, cell)
+    if dialect.spills_tiles and not gpu:
+        pieces = [with_microkernels(piece, machine.registers, bool(sizes)) for piece in pieces]
     sites = (check.site for piece in pieces for check in ir.find(ir.Check, piece.statements))
     checks = tuple(dict.fromkeys(sites))
     has_polls = any(polls_in(piece.statements, bool(sizes)) for piece in pieces)
     is_long = has_polls or (not gpu and any(loop_spans(steps)))
-    fault = Buffer("fault", INT64, 2) if checks or (is_long and can_stop) else None
+    fault = Buffer("fault", INT64, 2) if checks or (is_long and dialect.can_stop) else None
     users = Counter(buffer for piece in pieces for buffer in piece.buffers)
     signal = cell if cell in users else None
     kernels = [_kernel(piece, users, fault, machine) for piece in pieces]

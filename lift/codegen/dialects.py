@@ -41,6 +41,8 @@ class Dialect(ABC):
     """Whether the host's steps are part of the source, rather than left to the runtime."""
     can_stop = True
     """Whether its kernels may run in the host's memory, where the host can tell them to stop."""
+    spills_tiles = False
+    """Whether its compilers may spill a register tile to make room for code far from it."""
 
     def name(self, scalar: Scalar, lanes: int = 1) -> str:
         if isinstance(scalar, FloatFormat):
@@ -53,9 +55,18 @@ class Dialect(ABC):
     def header(self, types: Collection[VectorType]) -> list[str]:
         """What comes first: the types that the code uses, and their forms for unaligned access."""
 
-    @abstractmethod
+    def subroutine(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
+        """A function that is never inlined."""
+        head = f"static void {name}({parameter_list(params)})"
+        return f"__attribute__(({self._attributes(vector_bits)}))\n{head} {{\n{body}\n}}"
+
+    def _attributes(self, vector_bits: int) -> str:
+        return "noinline"
+
     def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
         """A kernel whose body knows its own number as `worker`."""
+        # Inlined into a team's loops, a kernel looks rarely run, and GCC spills its accumulators.
+        return self.subroutine(name, ["long worker", *params], body, vector_bits)
 
     @abstractmethod
     def function(self, name: str, scalar: Scalar) -> str:
@@ -89,7 +100,7 @@ class Dialect(ABC):
 class OpenCL(Dialect):
     memory = "global "
     table = "constant"
-    has_vector_maths = True
+    has_vector_maths = spills_tiles = True
 
     def header(self, types: Collection[VectorType]) -> list[str]:
         lines = ["#pragma OPENCL FP_CONTRACT OFF"]
@@ -108,14 +119,16 @@ class OpenCL(Dialect):
             lines.append(f"typedef {name} __attribute__((aligned({alignment}))) {name}u;")
         return lines
 
+    def _attributes(self, vector_bits: int) -> str:
+        """Without min_vector_width, LLVM splits the widest vectors in two on some processors."""
+        return "noinline" + f", min_vector_width({vector_bits})" * (vector_bits > 256)
+
     def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
         # In a kernel's own loops PoCL 7 puts barriers, and then loses branches that are inside
-        # them. It leaves other functions alone. Without min_vector_width, LLVM splits the widest
-        # vectors in two on some processors.
-        wide = f", min_vector_width({vector_bits})" if vector_bits > 256 else ""
+        # them. It leaves other functions alone.
         args = ", ".join(["get_global_id(0)", *parameter_names(params)])
         return (
-            f"__attribute__((noinline{wide}))\n{_worker(f'{name}_worker', params, body)}\n\n"
+            f"{super().kernel(f'{name}_worker', params, body, vector_bits)}\n\n"
             f"kernel void {name}({parameter_list(params)}) {{\n  {name}_worker({args});\n}}"
         )
 
@@ -164,10 +177,6 @@ class C(Dialect):
             lines.append(f"typedef {name} __attribute__((aligned({size}))) {name}u;")
         return lines
 
-    def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
-        # Inlined into a team's loops, a kernel looks rarely run, and GCC spills its accumulators.
-        return f"__attribute__((noinline))\n{_worker(name, params, body)}"
-
     def function(self, name: str, scalar: Scalar) -> str:
         suffix = "l" if name == "popcount" else suffix_of(scalar)
         return f"__builtin_{name}{suffix}"
@@ -205,10 +214,6 @@ def conditional(cases: Mapping[str, str], otherwise: str) -> str:
     """The code of the first case whose test the preprocessor finds true."""
     tests = [f"#{'el' * bool(k)}if {test}\n{cases[test]}" for k, test in enumerate(cases)]
     return "\n".join([*tests, "#else", otherwise, "#endif"]) if cases else otherwise
-
-
-def _worker(name: str, params: Sequence[str], body: str) -> str:
-    return f"static void {name}({parameter_list(['long worker', *params])}) {{\n{body}\n}}"
 
 
 def parameter_list(params: Sequence[str]) -> str:

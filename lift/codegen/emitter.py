@@ -25,6 +25,8 @@ class _Scope:
     statements: list[Statement] = field(default_factory=list)
     known: dict[Hashable, Expr] = field(default_factory=dict)
     indices: dict[Operation, Symbol] = field(default_factory=dict)
+    is_rare: bool = False
+    """Whether it seldom runs, so that nothing is computed for it ahead."""
 
 
 class Emitter:
@@ -42,8 +44,8 @@ class Emitter:
         self.statements.append(statement)
 
     @contextmanager
-    def block(self) -> Iterator[list[Statement]]:
-        self._scopes.append(_Scope())
+    def block(self, is_rare: bool = False) -> Iterator[list[Statement]]:
+        self._scopes.append(_Scope(is_rare=is_rare))
         yield self.statements
         self._scopes.pop()
 
@@ -94,6 +96,8 @@ class Emitter:
             if isinstance(atom, Symbol):
                 return size(atom)
             level = max((self._levels[symbol] for symbol in atom.symbols), default=0)
+            if atom not in self._scopes[level].indices:
+                level = max([level, *(k for k, each in enumerate(self._scopes) if each.is_rare)])
             scope = self._scopes[level]
             if atom not in scope.indices:
                 inner = Operation(atom.operator, self.hoist(atom.left), self.hoist(atom.right))

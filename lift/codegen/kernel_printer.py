@@ -59,6 +59,7 @@ class KernelPrinter:
         self._names = names
         names.of(self, self._own_number)
         self._lines: list[str] = []
+        self._subroutines: list[str] = []
         self._depth = 1
         self._vector_bits = 0
         self._global = frozenset(kernel.buffers)
@@ -84,7 +85,8 @@ class KernelPrinter:
                 self._line(f"{name} += {self._copy_number(buffer)} * {self._stride(buffer)};")
         self._prologue()
         self._block(kernel.piece.statements)
-        return self._whole(list(params.values()), "\n".join(self._lines))
+        whole = self._whole(list(params.values()), "\n".join(self._lines))
+        return "\n\n".join([*self._subroutines, whole])
 
     def _stride(self, buffer: Buffer) -> str:
         if isinstance(stride := buffer.stride, int):
@@ -193,11 +195,29 @@ class KernelPrinter:
                 number = self._module.checks.index(statement.site) + 1
                 report = self._report(fault, number, at)
                 self._line(f"if ({at} < 0 || {at} >= {self._expr(limit)}) {{ {report} }}")
+            case ir.Subroutine():
+                self._call(statement)
             case _ if statement is _BREAK:
                 self._line("break;")
             case _ if statement is _POLL:
                 assert self._module.fault is not None
                 self._line(f"if ({self._name(self._module.fault)}[0]) return;")
+
+    def _call(self, subroutine: ir.Subroutine) -> None:
+        params = {}
+        for each in subroutine.parameters:
+            if isinstance(each, Buffer):
+                type = self._pointer(each, self._operations.type(each.scalar))
+            else:
+                type = f"{self._declared(each) if isinstance(each, Symbol) else self._type(each)} "
+            params[self._name(each)] = type + self._name(each)
+        outer, self._lines, self._depth = (self._lines, self._depth), [], 1
+        self._block(subroutine.body)
+        name, body = f"{self._kernel.name}_part{len(self._subroutines)}", "\n".join(self._lines)
+        text = self._dialect.subroutine(name, list(params.values()), body, self._vector_bits)
+        self._subroutines.append(text)
+        self._lines, self._depth = outer
+        self._line(f"{name}({', '.join(params)});")
 
     def _for(self, loop: ir.For) -> None:
         name, start, stop = self._name(loop.symbol), "0", self._expr(loop.stop)

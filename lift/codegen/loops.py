@@ -219,6 +219,22 @@ class If(Statement):
     """Whether `otherwise` serves only rare data, so that a count of the work leaves it out."""
 
 
+@dataclass(frozen=True, eq=False)
+class Subroutine(Statement):
+    """Code that is compiled as a function of its own. It has copies of the outer variables."""
+
+    body: Block
+
+    @property
+    def parameters(self) -> list[Buffer | Symbol | Variable]:
+        """What it uses and doesn't make, in the order of the code."""
+        made: set[object] = {each.variable for each in find(Declare, self.body)}
+        made |= {each.symbol for each in self.inside if isinstance(each, For | DefineIndex)}
+        made |= {*buffers(Allocate, self.body), *(b for b in find(Buffer, self.body) if b.table)}
+        used = dict.fromkeys(self.inside)
+        return [x for x in used if isinstance(x, Buffer | Symbol | Variable) and x not in made]
+
+
 Site = tuple[Length, Span | None]
 """What an error says besides the index: the length, and the place in the source."""
 

@@ -11,8 +11,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lift.codegen.control import Steps, loop_spans
+from lift.codegen.effort import operations_in
 from lift.codegen.module import Kernel
-from lift.codegen.polling import operations_in
 from lift.ir.machine import Machine
 
 _LONGEST_WAIT = 2**26

@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from lift.codegen import loops as ir
-from lift.codegen.emitter import MAX_DEPTH, lane_of, vector
+from lift.codegen.emitter import MAX_DEPTH, lane_of, vector, widen
 from lift.codegen.loops import Buffer, Node, Statement, Variable
+from lift.ir.types import BOOL
 
 _MAX_VARIABLES = 64
 _SIMPLE = (ir.Declare, ir.Assign, ir.Store)
@@ -24,30 +25,51 @@ def use_registers(body: ir.Block, most: int = _MAX_VARIABLES) -> ir.Block:
         local -= ir.buffers(ir.Store, loop.body) - ir.buffers(ir.Allocate, loop.body)
     widths = {buffer: _width(buffer, accesses[buffer], most) for buffer in local}
     registers = {
-        buffer: [Variable(buffer.name, buffer.scalar, width) for _ in range(buffer.count // width)]
+        buffer: [Variable(buffer.name, type, width) for _ in range(buffer.count // width)]
         for buffer, width in widths.items()
         if width
+        for type in [BOOL if _holds_masks(accesses[buffer], width) else buffer.scalar]
     }
 
     def change(node: Node) -> Iterable[Node]:
         if isinstance(node, ir.Op) and node.name == "vector":
             # Its items may have become lanes of variables, which a shuffle can pick.
             return [vector(node.args)]
+        if isinstance(node, ir.Op) and node.name == "cast" and node.type == BOOL:
+            return [_mask_in(node.args[0]) or node]
         if not isinstance(node, ir.Allocate | ir.Load | ir.Store) or node.buffer not in registers:
             return [node]
         variables = registers[node.buffer]
         if isinstance(node, ir.Allocate):
             return map(ir.Declare, variables)
         width, offset = variables[0].lanes, int(node.offset)
+        first = variables[offset // width]
         if isinstance(node, ir.Store):
-            return [ir.Assign(variables[offset // width], node.value)]
+            return [ir.Assign(first, (first.type == BOOL and _mask_in(node.value)) or node.value)]
         if node.lanes == width and offset % width == 0:
-            return [variables[offset // width]]
+            return [ir.Op("cast", (first,), node.type, width) if first.type == BOOL else first]
         places = [divmod(offset + k, width) for k in range(node.lanes)]
         items = [lane_of(variables[k], lane) if width > 1 else variables[k] for k, lane in places]
         return [vector(items) if node.lanes > 1 else items[0]]
 
     return ir.rewrite(body, change) if registers else body
+
+
+def _holds_masks(accesses: list[ir.Load | ir.Store], width: int) -> bool:
+    """Whether only whole vectors of Bools are stored and loaded. They then needn't become bytes."""
+    loads = [each for each in accesses if isinstance(each, ir.Load)]
+    are_whole = width > 1 and all(x.lanes == width and int(x.offset) % width == 0 for x in loads)
+    return are_whole and all(_mask_in(x.value) for x in accesses if isinstance(x, ir.Store))
+
+
+def _mask_in(value: ir.Expr) -> ir.Expr | None:
+    """The Bools that a value is a cast of."""
+    match value:
+        case ir.Op("cast", (mask,)) if mask.type == BOOL:
+            return mask
+        case ir.Op("splat", (item,)) if test := _mask_in(item):
+            return widen(test, value.lanes)
+    return None
 
 
 def _width(buffer: Buffer, accesses: list[ir.Load | ir.Store], most: int) -> int | None:
@@ -74,7 +96,17 @@ def tidy(body: ir.Block) -> ir.Block:
     def change(node: Node) -> Iterable[Node]:
         return [ir.with_blocks(node, block) if isinstance(node, ir.If | ir.For | ir.Grid) else node]
 
-    return block(ir.rewrite(body, change))
+    return ir.rewrite(block(ir.rewrite(body, change)), _without_mask)
+
+
+def _without_mask(node: Node) -> Iterable[Node]:
+    """Bytes that are only copied as Bools needn't be widened to a mask and narrowed again."""
+    match node:
+        case ir.Op("cast", (ir.Op("cast", (bits,), mask, lanes),), type) if (
+            lanes > 1 and mask == BOOL and bits.type == type == ir.stored_as(BOOL)
+        ):
+            return [ir.Op("Min", (bits, widen(ir.Constant(1, type), lanes)), type, lanes)]
+    return [node]
 
 
 def _declare_late(statements: ir.Block, mentions: Counter[Variable]) -> ir.Block:

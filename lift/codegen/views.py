@@ -12,13 +12,25 @@ from lift.codegen.loops import Buffer, Expr, Variable
 from lift.ir import patterns as p
 from lift.ir.nests import Layout
 from lift.ir.prover import Comparison, compare, decide
-from lift.ir.sizes import OPERATORS, Atom, Size, Symbol, maximum, minimum, recombine, size
+from lift.ir.sizes import (
+    OPERATORS,
+    Atom,
+    Size,
+    Symbol,
+    maximum,
+    minimum,
+    recombine,
+    size,
+)
 from lift.ir.terms import Var
 from lift.ir.types import Scalar, Type, array_of, shape_of
 from lift.ir.varying import Length, plain, product
 
 _ANY_LANE = Symbol("lane")
 """Stands for the lane in keys, so that one load serves the vector loops of an unrolled tile."""
+_INSERTED_LANES = 16
+"""A broken vector with more lanes is put together in memory. That takes less code, but its load
+waits until all the work before it has finished."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +140,8 @@ class Access(Lanes):
         test = self.test(conditions)
         with self.block() as together:
             self.emit(ir.Assign(result, whole()))
-        with self.block() as apart:
-            if stride == 1:
+        with self.block(is_rare=True) as apart:
+            if stride == 1 and self.width > _INSERTED_LANES:
                 spill = self._spill(buffer.scalar)
                 with self.loop("lane", size(self.width)) as k:
                     self.emit(ir.Store(spill, k, load(self._in_lane(offset, k))))

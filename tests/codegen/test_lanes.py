@@ -138,3 +138,14 @@ def test_the_lanes_at_the_end_of_a_row_survive_the_c_compiler():
     x = np.arange(131_072 * 21, dtype=np.float32).reshape(-1, 21)
     result = run("Transpose(x) >> toDram >> Map2D(Abs)", x, target="c")
     np.testing.assert_array_equal(result, x.T)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_bools_that_stay_in_registers_or_are_only_copied(target):
+    source = """def f(flags: [5][8]Bool) =
+      (Fold(5, GenerateVec(8, j => False), (odd, k) => GenerateVec(8, j => odd[j] != flags[k][j])),
+       Generate(5, k => GenerateVec(8, j => flags[k][j])))"""
+    stored = np.random.default_rng(0).choice(np.uint8([0, 1, 2, 255]), (5, 8))
+    odd, copied = run(source, stored.view(bool), target=target)
+    np.testing.assert_array_equal(odd.view(np.uint8), (stored > 0).sum(0) % 2)
+    np.testing.assert_array_equal(copied.view(np.uint8), stored > 0)

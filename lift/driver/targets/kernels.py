@@ -145,7 +145,7 @@ class KernelTarget(Target[KernelCode]):
 
     def emit(self, derivation: Derivation) -> KernelCode:
         def kernels(function: Function, prefix: str) -> Kernels:
-            module = build_module(function, self.machine, prefix, self.dialect.can_stop)
+            module = build_module(function, self.machine, prefix, self.dialect)
             doing("printing the kernels")
             source = print_module(
                 module, self.dialect, self.machine.cores, self.machine.vector_bytes
