@@ -230,12 +230,12 @@ class _CpuProbes:
         return self.reads(min(capacity // 2, 4 * own), self.machine.cores)
 
     def reads(self, count: int, tasks: int) -> Probe:
-        xs = self._part(count, tasks, -1, _VECTORS, self.machine.vector_bytes // 4)
+        xs = self._part(count, tasks, -1, _VECTORS, self.machine.lanes)
         rounds = _rounds(2 * self.effort.work * tasks // xs.nbytes)
         return Probe("reads", (xs, rounds), xs.nbytes * len(rounds))
 
     def streams(self, count: int, tasks: int) -> Probe:
-        xs = self._part(count, _STREAMS, tasks, -1, self.machine.vector_bytes // 4)
+        xs = self._part(count, _STREAMS, tasks, -1, self.machine.lanes)
         return Probe("streams", (xs,), xs.nbytes + xs[0].nbytes)
 
     def _part(self, count: int, *shape: int) -> Values:

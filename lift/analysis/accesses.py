@@ -26,7 +26,7 @@ from lift.ir.varying import open_leaves
 
 SHORT_FOLD = 9
 """Folds of up to this many steps in all are unrolled rather than tiled."""
-LINE_BYTES = 64
+LINE_BYTES, PAGE_BYTES = 64, 4096
 UNKNOWN_TRIPS = 100
 """What is assumed of a loop whose length depends on data."""
 

@@ -58,6 +58,11 @@ class Roles:
         rows = max((partners(v, others, operands) for v in others), key=points, default=())
         return Roles(tuple(loop for loop in used if loop not in rows + columns), rows, columns)
 
+    @staticmethod
+    def around(fold: Term, loops: Sequence[Var]) -> Roles:
+        """Where the operands are what a fold's steps read."""
+        return Roles.of(loops, [read.offset.symbols for read in reads(fold.children[-1])])
+
 
 def partners(loop: Var, loops: Sequence[Var], operands: Operands) -> tuple[Var, ...]:
     """The loops along which the same operands change as along this one, which is among them."""

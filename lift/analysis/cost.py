@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from lift.analysis.accesses import frequency, reads
+from lift.analysis.accesses import frequency, reads, widest_bytes
 from lift.ir import patterns as p
 from lift.ir.machine import Machine
+from lift.ir.nests import VECTOR_WIDTHS
 from lift.ir.primitives import is_call, literal_value
 from lift.ir.scalars import ADD, DIV, MUL
 from lift.ir.sizes import Operation, Symbol
@@ -21,6 +22,8 @@ _EXPOSED = 1 / 8
 """The part of the loads' time that a CPU fails to hide behind its arithmetic."""
 _TRANSPOSING = 2 / 3
 """The work of transposing squares in registers, as a part of that of gathering their elements."""
+_SHUFFLING = 2
+"""In multiply-adds. A core has half as many units that move lanes."""
 _DIVIDING = 3
 """The instructions that divide an index by a constant."""
 ADDRESSING = 8
@@ -73,6 +76,10 @@ class Work:
         self.gathers += count * lanes * broken
         self.indexing += count * lanes * broken * _DIVIDING * (run > 1)
 
+    def shuffle(self, count: float, stride: float) -> None:
+        """Count what picks some vectors' lanes from `stride` whole ones each, or spreads them."""
+        self.operations += count * abs(stride) * _SHUFFLING
+
     def cycles(self, machine: Machine) -> float:
         rates = machine.rates
         arithmetic, waiting = self.operations * rates.operation, self.chain * rates.latency
@@ -100,7 +107,7 @@ class Work:
 
 def overlapped(computing: float, fetching: float) -> float:
     """The cycles of code whose data arrives while it runs. Neither quite hides the other."""
-    return math.hypot(computing, fetching)
+    return math.cbrt(computing**3 + fetching**3)
 
 
 def packing(run: float, lanes: int, machine: Machine) -> float:
@@ -115,6 +122,12 @@ def packing(run: float, lanes: int, machine: Machine) -> float:
     work = Work(stores=1)
     work.load_vectors(1, lanes, run)
     return work.cycles(machine) / lanes
+
+
+def vector_widths(term: Term, machine: Machine) -> list[int]:
+    """The numbers of lanes, from 1 up, with which a term's widest scalars fit in a register."""
+    most = machine.vector_bytes // widest_bytes(term)
+    return [1, *(width for width in VECTOR_WIDTHS if width <= most)]
 
 
 def fits_cache(array_bytes: float, machine: Machine) -> bool:

@@ -30,6 +30,7 @@ from lift.ir.primitives import (
     field,
     index_variable,
     is_call,
+    is_elementary,
     literal_value,
 )
 from lift.ir.scalars import ADD, COMPARISONS, MUL, NOT, SUB
@@ -476,7 +477,7 @@ def _usual_branch(choice: Call) -> float | None:
     """
     _, yes, no = choice.args
     for share, usual, rare in ((1, yes, no), (0, no, yes)):
-        if isinstance(usual, Var) and isinstance(rare, Call) and rare.op.is_elementary:
+        if isinstance(usual, Var) and is_elementary(rare):
             return share
     return 1 if has_fallback(choice) else None
 

@@ -7,6 +7,7 @@ that value doesn't change, and keeps a small array in registers.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -29,7 +30,8 @@ _PRIVATE_BYTES = 1024
 """A GPU keeps an array this small near its work-item."""
 _WORK_ITEMS = (p.GENERATE_GLOBAL, p.GENERATE_LOCAL)
 _PARALLEL = (*p.LAUNCHES, p.GENERATE_LOCAL)
-_WRITTEN_OUT = (p.GENERATE_UNROLL, p.FOLD_UNROLL, p.GENERATE_VEC, IF)
+_UNROLLED = (p.GENERATE_UNROLL, p.FOLD_UNROLL)
+_WRITTEN_OUT = (*_UNROLLED, p.GENERATE_VEC, IF)
 _COUNTING = 1 / 2
 _LONE = 2
 """In multiply-adds: a loop's counter, and the loop that takes a broken vector's lanes in turn."""
@@ -147,9 +149,7 @@ class Ledger:
         delays = dict((state.following or CONSTANT).delays)
         step = delays.pop(start, 0)
         level.carried, steps = max(level.carried, step), level.trips * step
-        first = after([start.value], steps)
-        if not level.is_rolled:
-            first = self._rolled.result([start.value], steps)
+        first = self._rolled.result([start.value], steps)
         state.value, state.following = start.value, start.following
         state.assign(after([first, after([Operand(0, delays)], max(steps - step, 0))]))
 
@@ -251,6 +251,7 @@ class Ledger:
         data = access.slopes.keys() - (level.index for level in self._levels)
         jumps = after(self.symbols.get(symbol, CONSTANT) for symbol in data).loops
         strides = {x: math.inf if x.bit & jumps else access.slopes.get(x.index, 0) for x in moving}
+        turns *= 1 if is_store else _distinct(strides, home)
         if not machine.gpu:
             whole, lanes = self._on_cpu(home, turns, access, strides, is_store)
         elif cell.is_local or own_bytes <= _PRIVATE_BYTES:
@@ -287,14 +288,16 @@ class Ledger:
         if vector is None or vector not in strides:
             return 1, 0
         lanes, stride = vector.trips, strides[vector]
-        broken, finding = _breaks(access.offset, vector.index, lanes)
+        fixed = frozenset(level.index for level in strides if not level.is_rolled)
+        fixed = fixed if access.shape[-1] >= lanes else frozenset()
+        broken, finding = _breaks(access.offset, vector.index, lanes, fixed)
         # A lane's items are shuffled together, unless it takes a loop to store them.
         are_items = 1 < stride <= MOST_INTERLEAVED and stride == min(strides.values())
         if stride != 1 and not (are_items if is_store else _is_shuffled(stride, lanes)):
             home.work.indexing += turns * lanes * finding
             return 0, lanes
         whole = self._vectors(lanes, width) * (1 if is_store else abs(stride)) * (1 - broken)
-        home.work.operations += turns * self._vectors(lanes, width) * abs(stride) * (stride != 1)
+        home.work.shuffle(turns * self._vectors(lanes, width) * (stride != 1), stride)
         home.work.indexing += turns * broken * lanes * _LONE
         return whole, broken * lanes
 
@@ -327,11 +330,30 @@ class Ledger:
         cycles += work.memory_bytes / machine.rates.memory_bandwidth / shares
         cycles *= math.prod(min(level.trips, 1) for level in levels)
         # A CPU prefetches the lines that are read in order. For any others, the code waits.
-        steps = [abs(stride) * width for level, stride in strides.items() if level.is_rolled]
-        if not machine.gpu and (not steps or steps[-1] <= PREFETCHED_BYTES):
+        if not machine.gpu and _gap(strides) * width <= PREFETCHED_BYTES:
             home.fetching += cycles
         else:
             home.stalls += cycles
+
+
+def _distinct(strides: _Strides, home: Level) -> float:
+    """The part of a load's unrolled copies that differ. Those of a stencil's rows overlap."""
+    alike: dict[float, list[float]] = defaultdict(list)
+    for level, stride in strides.items():
+        if level.bit > home.bit and level.kind in _UNROLLED and level.trips and stride < math.inf:
+            alike[abs(stride)].append(level.trips)
+    return math.prod((sum(each) - len(each) + 1) / math.prod(each) for each in alike.values())
+
+
+def _gap(strides: _Strides) -> float:
+    """The elements that the innermost loop of the code skips, beyond those that a trip covers."""
+    gap = 0.0
+    for level, stride in strides.items():
+        if level.is_rolled:
+            gap = abs(stride)
+        elif abs(stride) < gap:
+            gap -= abs(stride) * (level.trips - 1)
+    return gap
 
 
 def _is_shuffled(stride: float, lanes: float) -> bool:
@@ -339,12 +361,14 @@ def _is_shuffled(stride: float, lanes: float) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _breaks(offset: Size, lane: Symbol, lanes: float) -> tuple[float, float]:
+def _breaks(
+    offset: Size, lane: Symbol, lanes: float, fixed: frozenset[Symbol]
+) -> tuple[float, float]:
     """The part of the vectors that meet a clamp or a row's end, and so go lane by lane; and what
-    it then takes to find each lane."""
+    it then takes to find each lane. Where the indices are `fixed` in the code, a shuffle does."""
     broken = finding = 0.0
     for op in offset.operations():
-        if lane in op.symbols:
+        if lane in op.symbols and not op.symbols <= fixed:
             low, high = (op.left - op.right).interval
             broken += lanes / max(op.right.interval[1] if op.operator in "/%" else high - low, 1)
             finding += index_cost(op)

@@ -77,19 +77,17 @@ def transposed_loop(nest: Nest) -> Loop | None:
     return next((v for v in others if v.extent >= SQUARE and rows == [(size(v.index),)]), None)
 
 
-def distinct_reads(nest: Nest, rows: int) -> float:
-    """The part of their reads that some neighbouring rows of a stencil still make, if they are
-    computed together. For any other nest it is 1. The nest's folds must be short."""
-    (down, across), places = nest.loops[-2:], set[tuple[Var, Size]]()
+def distinct_reads(nest: Nest, down: Loop, rows: int) -> float:
+    """The part of their reads that some neighbouring iterations of an outer loop still make, if
+    they are computed together. The nest's folds must be short."""
+    across, places = nest.loops[-1], set[tuple[Var, Size]]()
     for read in (read for read in reads(nest.body) if read.varies(across.index)):
         folds = [fold for fold in read.loops if is_call(fold, *FOLDS)]
         indices: list[Symbol] = [loop_of(fold)[0].index for fold in folds]
         for steps in itertools.product(*(range(int(trip_count(fold))) for fold in folds)):
             values = dict(zip(indices, map(size, steps), strict=True))
             places.add((read.array, read.offset.substitute(values)))
-    if not places or not all(down.index in at.symbols for _, at in places):
-        return 1
     # Far from the borders, a clamp does nothing.
-    middle = [size(down.extent // 2 + row) for row in range(rows)]
+    middle = [size((down.extent - rows) // 2 + row) for row in range(rows)]
     together = {(array, at.substitute({down.index: row})) for array, at in places for row in middle}
-    return len(together) / (rows * len(places))
+    return len(together) / (rows * len(places)) if places else 1

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from lift.analysis.accesses import LINE_BYTES
+from lift.analysis.accesses import LINE_BYTES, PAGE_BYTES
 from lift.analysis.cost import Work
 from lift.ir.machine import Machine
 
@@ -15,8 +15,6 @@ Loops = tuple[tuple[float, float], ...]
 
 PREFETCHED_BYTES = 4 * LINE_BYTES
 """A CPU fetches lines ahead of a loop that moves by no more than this."""
-_PAGE_BYTES = 4096
-"""Lines that lie this far apart share a set of the cache."""
 
 
 def footprint(loops: Iterable[tuple[float, float]], width: int, in_sets: bool = False) -> float:
@@ -35,7 +33,7 @@ def footprint(loops: Iterable[tuple[float, float]], width: int, in_sets: bool = 
             # A loop that moves by less than the rows so far have reached finds most of them again.
             runs *= 1 + (trips - 1) * stride / max(reach, stride)
             reach = max(reach, stride) + (trips - 1) * stride
-            gap = math.gcd(gap, int(stride), _PAGE_BYTES)
+            gap = math.gcd(gap, int(stride), PAGE_BYTES)
     # Unlike a cache as a whole, a set evicts nothing before it is full.
     return runs * max(run, LINE_BYTES, gap * in_sets / 2)
 

@@ -110,8 +110,11 @@ class Machine:
     """What a program can count on of the cache that the cores share."""
     has_team: bool = field(default=True, repr=False)
     """Whether a CPU's threads can stay together for a whole call, and so need no launches."""
-    spills_tiles: bool = field(default=False, repr=False, compare=False)
-    """Whether its compiler keeps a tile in memory if long code follows the tile's fold."""
+
+    @property
+    def lanes(self) -> int:
+        """Of a vector of 32-bit numbers."""
+        return self.vector_bytes // 4
 
     @property
     def rates(self) -> Rates:

@@ -128,6 +128,11 @@ def index_variable(name: str, extent: Size | int) -> Var:
     return Var(name, INT, size(extent))
 
 
+def is_elementary(term: Term) -> TypeGuard[Call]:
+    """Whether it is a call of a function such as `Exp`, which the maths library would compute."""
+    return isinstance(term, Call) and term.op.is_elementary
+
+
 def is_read(term: Term) -> bool:
     """Whether a term is a variable, or part of one."""
     while is_call(term, INDEX, FIELD):

@@ -22,7 +22,13 @@ def has_state(term: Term) -> TypeGuard[Call]:
 
 
 def step_of(loop: Call) -> Lam:
-    return next(arg for arg in loop.args if isinstance(arg, Lam))
+    """Its last function, since a While has its test first."""
+    return next(arg for arg in reversed(loop.args) if isinstance(arg, Lam))
+
+
+def start_of(loop: Call) -> Term:
+    """The first state of a Fold, an Iterate or a While."""
+    return loop.args[1 if loop.op is p.FOLD else 2]
 
 
 def steps_of(loop: Call) -> Size:

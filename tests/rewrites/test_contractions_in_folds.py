@@ -162,18 +162,19 @@ def test_a_product_under_a_branch_computes_its_operands_once(vary):
         np.testing.assert_array_equal(compiled(A[:m], B[:n]), np.tril(A[:m] @ B[:n].T) / 8)
 
 
-@pytest.mark.parametrize(("steps", "is_stored"), [(400, True), (16, False)])
-def test_a_long_product_is_stored_ahead_of_an_elementary_function(steps, is_stored):
-    A, B = whole_numbers(50, steps) / 16, whole_numbers(48, steps, seed=1) / 16
-    program = lift.parse(HEAD + "MMMul(A, B) >> Map2D(Tanh)")
-    compiled = program.compile(A, B, target=CTarget(c_toolchain(), AVX2))
-    assert ("store-fold" in rules_of(compiled)) == is_stored
-    np.testing.assert_allclose(compiled(A, B), np.tanh(A @ B.T), atol=1e-6)
-
-
 def test_an_operand_that_lies_across_the_others_is_transposed_first():
     A, B = whole_numbers(1027, 512), whole_numbers(512, 1027, seed=1)
     program = lift.parse("def f(A, B) = MMAdd(Transpose(A), B)")
     compiled = program.compile(A, B, target=CTarget(c_toolchain(), AVX2))
     assert "transpose-tile" in rules_of(compiled)
     np.testing.assert_array_equal(compiled(A, B), A.T + B)
+
+
+def test_operands_that_are_computed_alike_are_stored_once():
+    A = whole_numbers(40, 300)
+    step = "t + (A[i][k] * A[i][k] - 3) * (A[j][k] * A[j][k] - 3)"
+    source = f"def f(A) = Generate(40, i => Generate(40, j => Fold(300, 0.0, (t, k) => {step})))"
+    stored = lift.strategies.apply("store-operands", loop="i", fold="k")
+    compiled = lift.parse(source).compile(A, target="c", strategy=stored)
+    assert compiled.stats.temporary_bytes == A.nbytes
+    np.testing.assert_array_equal(compiled(A), (A * A - 3) @ (A * A - 3).T)

@@ -70,11 +70,11 @@ def test_passes_lose_their_checks(source, xs, expected):
 
 
 def test_both_halves_of_a_butterfly_are_computed_together():
-    source = """def f(x: [2][N]Int, w: [6]Int) =
-      Generate(6, h => Generate(N, i => x[0][i] + w[h] * x[1][i]))"""
-    compiled = compile_small(source, x := integers(2, 203), w := integers(6))
+    source = """def f(x: [4][N]Int, w: [6]Int) =
+      Generate(6, h => Generate(N, i => x[0][i] + x[1][i] + w[h] * (x[2][i] - x[3][i])))"""
+    compiled = compile_small(source, x := integers(4, 203), w := integers(6))
     assert "GenerateUnroll(3" in final(compiled)
-    np.testing.assert_array_equal(compiled(x, w), x[0] + w[:, None] * x[1])
+    np.testing.assert_array_equal(compiled(x, w), x[0] + x[1] + w[:, None] * (x[2] - x[3]))
 
 
 def test_a_written_out_step_still_reports_a_bad_index():

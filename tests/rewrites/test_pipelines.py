@@ -16,7 +16,7 @@ from lift.ir.terms import Call
 from lift.runtime.toolchain import c_toolchain
 from lift.strategies import apply
 
-SMALL = replace(AVX2, l2_bytes=32 << 10, grain=8)
+SMALL = replace(AVX2, l2_bytes=32 << 10, l3_bytes=128 << 10, grain=8)
 MODES = {
     "Clamp": "edge",
     "Mirror": "symmetric",
@@ -251,7 +251,7 @@ def test_a_batch_of_images_goes_strip_by_strip():
 def test_distances_that_outgrow_the_caches_are_never_stored_whole():
     source = "A >> Map(p => B >> Map(q => VVSub(p, q) >> Map(d => d * d) >> Sum)) >> Map(ArgMin)"
     A, B = whole_numbers(1203, 11), whole_numbers(301, 11, seed=1)
-    compiled = compile_for(replace(SMALL, l3_bytes=128 << 10), source, A, B)
+    compiled = compile_for(SMALL, source, A, B)
     assert_array_equal(compiled(A, B), ((A[:, None] - B) ** 2).sum(-1).argmin(1))
     assert compiled.stats.temporary_bytes < 4 * 1203 * 301 / 2
 
@@ -275,3 +275,42 @@ def test_a_padded_batch_computes_no_image_past_its_end():
     assert "X[Min(b, 2)]" in str(compiled.derivation[-1].program)
     expected = np.pad(X[:, 1:] ** 2 + X[:, :-1] ** 2, [(0, 1), (0, 0), (0, 0)])
     assert_array_equal(compiled(X), expected)
+
+
+def test_the_rows_of_a_stencil_are_jammed_whatever_their_number():
+    image, weights = whole_numbers(1009, 400), whole_numbers(3, 3, dtype=int)
+    compiled = compile_for(AVX2, f"image >> {stencil(weights)}", image)
+    assert "GenerateUnroll(4" in str(compiled.derivation[-1].program)
+    assert_array_equal(compiled(image), correlate(image, weights))
+
+
+@pytest.mark.parametrize(
+    ("reader", "truth", "rule"),
+    [
+        ("Transpose", np.transpose, "transpose-tile"),
+        (
+            "Slide2D(2, 2) >> Map2D(Join >> Reduce(Max, -Inf))",
+            lambda t: t.reshape(100, 2, 36, 2).max((1, 3)),
+            "compute-at",
+        ),
+    ],
+)
+def test_a_stencil_is_stored_for_a_reader_that_would_break_its_vectors(reader, truth, rule):
+    image, weights = whole_numbers(200, 72), whole_numbers(3, 3, dtype=int)
+    compiled = compile_for(SMALL, f"image >> {stencil(weights)} >> {reader}", image)
+    assert rule in rules_of(compiled)
+    assert_array_equal(compiled(image), truth(correlate(image, weights)))
+
+
+def test_strips_of_scans_have_rows_for_all_the_lanes():
+    program = "xs >> Map(Scan(Add, 0)) >> Map(Slide(3, 1) >> Map(w => w[2] - w[0]))"
+    compiled = compile_for(AVX2, program, xs := whole_numbers(256, 512))
+    assert {"compute-at", "sink-loop"} <= set(rules_of(compiled))
+    assert_array_equal(compiled(xs), xs[:, 1:-1] + xs[:, 2:])
+
+
+def test_strips_leave_a_symmetric_product_its_triangle():
+    xs = whole_numbers(200, 400)
+    compiled = compile_for(SMALL, "MMMul(xs, xs) >> Map(Slide(2, 1) >> Map(Sum))", xs)
+    assert "store-triangle" in rules_of(compiled)
+    assert_array_equal(compiled(xs), (xs @ xs.T)[:, 1:] + (xs @ xs.T)[:, :-1])

@@ -239,7 +239,7 @@ def test_every_step_is_a_program_with_the_same_result(source):
 SEGMENTED = "Zip(hs, xs) >> Scan(((f, a), (g, b)) => (f || g, if g then b else a + b), (False, 0))"
 
 
-@pytest.mark.parametrize(("count", "machine"), [(96, TINY), (1001, TINY), (300_007, AVX2)])
+@pytest.mark.parametrize(("count", "machine"), [(96, TINY), (1001, TINY), (500_009, AVX2)])
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_segmented_scan_stores_only_what_its_reader_keeps(target, count, machine):
     heads, xs = whole_numbers(count, seed=1) > 3, whole_numbers(count)
@@ -248,7 +248,9 @@ def test_a_segmented_scan_stores_only_what_its_reader_keeps(target, count, machi
     expected = scanned(lambda a, x: x[1] if x[0] else a + x[1], 0, zip(heads, xs, strict=True))
     assert_array_equal(compiled(heads, xs), expected)
     assert_uses(compiled, "scan-chunks", "map-chunks", "parallelise")
-    assert machine is TINY or compiled.stats.temporary_bytes < xs.nbytes / 2
+    # Each worker has the arrays of one strip of chunks, however long the scan is.
+    assert machine is TINY or compiled.stats.temporary_bytes < 3 << 19
+    assert machine is TINY or "sink-loop" in rules_of(compiled)
 
 
 def test_the_padding_of_a_scan_is_never_used_as_an_index():
@@ -326,7 +328,7 @@ def test_a_nan_stays_in_its_own_short_row():
     assert_uses(compiled, "sink-loop")
 
 
-@pytest.mark.parametrize(("columns", "machine"), [(3, AVX2), (11, AVX512)])
+@pytest.mark.parametrize(("columns", "machine"), [(3, AVX2), (5, AVX512)])
 def test_the_columns_of_a_tall_matrix_are_folded_in_chunks_of_whole_vectors(columns, machine):
     xs = whole_numbers(50_021, columns)
     compiled = compile_for("Transpose(xs) >> Map(Reduce(Add, 5))", xs, machine=machine)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-from dataclasses import replace
 from functools import partial
 
 from lift.codegen.dialects import C
@@ -20,7 +19,7 @@ class CTarget(KernelTarget):
 
     def __init__(self, toolchain: Toolchain, machine: Machine | None = None) -> None:
         self.toolchain = toolchain
-        self.machine = replace(machine or toolchain.machine, spills_tiles=True)
+        self.machine = machine or toolchain.machine
 
     @property
     def device_name(self) -> str:

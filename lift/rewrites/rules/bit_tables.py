@@ -45,7 +45,7 @@ from lift.ir.terms import (
 )
 from lift.ir.types import BOOL, INT, Scalar, Tuple, Type
 from lift.rewrites.rule import Context, examples, rule
-from lift.rewrites.rules.unrolling import start_of, step_of
+from lift.rewrites.runs import start_of, step_of
 
 _MOST_STEPS = 64
 """A step for each bit of the widest integer."""

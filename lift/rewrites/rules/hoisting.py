@@ -20,6 +20,7 @@ from lift.ir.terms import (
     Let,
     Term,
     Var,
+    fingerprint,
     live_let,
     size_of,
     unlet,
@@ -139,7 +140,7 @@ def _folds(site: SearchSite) -> Iterator[Parameters]:
 
 
 def _stored(term: Term, parts: Sequence[Subterm], name: str, context: Context) -> Term:
-    stages: list[Binding] = []
+    stages: dict[object, Binding] = {}
     reads: dict[Term, Term] = {}
     for part in parts:
         if part.term not in reads:
@@ -148,8 +149,9 @@ def _stored(term: Term, parts: Sequence[Subterm], name: str, context: Context) -
             own = [g for g in part.guards if is_guarded and g[0].free <= {*part.indices}]
             value = under(own, part.closed, literal(0, part.term.type))
             array = with_fresh_names(wrap(map(Loop, part.indices), value), context)
-            stages.append((Var(context.fresh(name), array.type), array))
-            reads[part.term] = element(stages[-1][0], *map(size, part.indices))
+            if (key := fingerprint(array)) not in stages:
+                stages[key] = Var(context.fresh(name), array.type), array
+            reads[part.term] = element(stages[key][0], *map(size, part.indices))
 
     def replaced(node: Term) -> Term:
         if node in reads:
@@ -157,7 +159,7 @@ def _stored(term: Term, parts: Sequence[Subterm], name: str, context: Context) -
         node = with_children(node, map(replaced, node.children))
         return live_let(node.bindings, node.body) if isinstance(node, Let) else node
 
-    return live_let(stages, replaced(term))
+    return live_let(list(stages.values()), replaced(term))
 
 
 @rule(
@@ -202,6 +204,7 @@ def store_fold(term: Call, context: Context, fold: str) -> Term:
 )
 def store_operands(term: Call, context: Context, fold: str) -> Term:
     """Stores each operand that a fold computes, if a loop around the fold would compute it again.
+    Two that are computed alike, as in a covariance, share one array.
 
     Generate(3, i => Generate(4, j => Fold(5, z, (a, k) => a + f(i, k) * g(j, k))))
     ~> let u = Generate(3, i => Generate(5, k => f(i, k))) in

@@ -8,7 +8,7 @@ from typing import TypeGuard
 
 from lift.ir.errors import RewriteError
 from lift.ir.patterns import GENERATE_VEC
-from lift.ir.primitives import is_call
+from lift.ir.primitives import is_call, is_elementary
 from lift.ir.terms import Call, Function, Term, let, substitute, transform, walk
 from lift.ir.types import FLOAT32, FLOAT64, Type
 from lift.rewrites.rule import Context, examples, rule
@@ -28,20 +28,20 @@ def _approximation(name: str, type: Type) -> Function:
     return open_entry(_library(type).entry(f"Inline{name}")).function
 
 
-def _is_elementary(term: Term) -> TypeGuard[Call]:
+def _has_polynomial(term: Term) -> TypeGuard[Call]:
     """Whether it is a call with a def in its type's library, such as `InlineExp` for `Exp`."""
-    if not (isinstance(term, Call) and term.op.is_elementary and term.type in _FILES):
+    if not (is_elementary(term) and term.type in _FILES):
         return False
     return f"Inline{term.op.name}" in _library(term.type).visible()
 
 
 def calls_in_vectors(program: Term) -> list[Call]:
     vectors = (node for node in walk(program) if is_call(node, GENERATE_VEC))
-    return [node for vector in vectors for node in walk(vector) if _is_elementary(node)]
+    return [node for vector in vectors for node in walk(vector) if _has_polynomial(node)]
 
 
 def _inline(wanted: set[tuple[str, Type]], term: Term) -> Term | None:
-    if not _is_elementary(term) or (term.op.name, term.type) not in wanted:
+    if not _has_polynomial(term) or (term.op.name, term.type) not in wanted:
         return None
     function = _approximation(term.op.name, term.type)
     own = {param: param.renamed() for param in function.params}

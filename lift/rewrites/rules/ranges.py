@@ -201,7 +201,7 @@ def widen_fold(term: Call, context: Context, shift: Any = True) -> Term:
     ~> Generate(n, i => Fold(n, z, (a, k) => if i <= k then f(a, xs[k]) else a))
     """
     step, count = step_of(term), steps_of(term)
-    first = start_of(term) if shift else size(0)
+    first = shift_of(term) if shift else size(0)
     over = {symbol for symbol in (first.symbols | count.symbols) if symbol.extent}
     if not (fits_int(Idx(first)) and fits_int(Idx(first + count))):
         raise RewriteError("its ends might not fit an Int")
@@ -218,7 +218,7 @@ def widen_fold(term: Call, context: Context, shift: Any = True) -> Term:
     return p.fold(k, term.args[1], acc, body)
 
 
-def start_of(fold: Call) -> Size:
+def shift_of(fold: Call) -> Size:
     """What most of a fold's reads add to its index."""
     k = loop_of(fold)[0].index
     indices = (i for read in reads(step_of(fold)) for i in read.indices if i.stride(k) == size(1))

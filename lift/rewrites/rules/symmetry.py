@@ -31,9 +31,9 @@ from lift.rewrites.bindings import with_fresh_names
 from lift.rewrites.rule import Context, rule
 
 
-def symmetric_folds(nest: Nest, stages: Mapping[Var, Term]) -> Iterator[tuple[Term, Var, Var]]:
+def symmetric_folds(nest: Nest) -> Iterator[tuple[Term, Var, Var]]:
     """The folds of a nest that keep their values when two of its indices change places."""
-    local, keys = set(binders(nest.body)), _Keys(stages)
+    local, keys = set(binders(nest.body)), _Keys()
     for fold in walk(nest.body):
         is_scalar = isinstance(fold.type, Scalar) and fold.type == fold.type.computed
         if is_call(fold, p.FOLD) and is_scalar and local.isdisjoint(fold.free):
@@ -48,8 +48,7 @@ class _Keys:
     """Numbers terms. Two get the same number if they differ only in the order of the operands of a
     commutative operator, or of a difference whose sign is dropped. Neither changes any rounding."""
 
-    def __init__(self, stages: Mapping[Var, Term]) -> None:
-        self._stages = stages
+    def __init__(self) -> None:
         self._numbers: dict[object, int] = {}
 
     def _number(self, *key: object) -> int:
@@ -64,8 +63,7 @@ class _Keys:
         if checks:
             return self._number(self.of(term, indices, known), *checks)
         if isinstance(term, Var):
-            # Two stages that are computed in the same way are the same array.
-            return known.get(term) or self._number(fingerprint(self._stages.get(term, term)))
+            return known.get(term) or self._number(term)
         if isinstance(term, Idx):
             return self._number(term.size.substitute(indices))
         if isinstance(term, Lam):
@@ -104,7 +102,7 @@ def store_triangle(term: Call, context: Context) -> Term:
        Generate(n, i => Generate(n, j => g(i, j, if i < j then t[j][i] else t[i][j])))
     """
     nest = Nest.of(term, [p.GENERATE])
-    for fold, i, j in symmetric_folds(nest, dict(context.stages)):
+    for fold, i, j in symmetric_folds(nest):
         loops = [loop for loop in nest.loops if loop.index in fold.free]
         is_lower = COMPARISONS["<="](j.use, i.use)
         half = with_fresh_names(wrap(loops, IF(is_lower, fold, literal(0, fold.type))), context)

@@ -6,13 +6,21 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeGuard
 
 from lift.analysis.accesses import frequency, has_loop
 from lift.ir.bounds import check_indices, is_total
 from lift.ir.errors import RewriteError
 from lift.ir.nests import Loop, wrap
-from lift.ir.primitives import IN_RANGE, TUPLE, element, field, index_variable, is_call, is_read
+from lift.ir.primitives import (
+    IN_RANGE,
+    TUPLE,
+    element,
+    field,
+    index_variable,
+    is_call,
+    is_elementary,
+    is_read,
+)
 from lift.ir.scalars import cast
 from lift.ir.sizes import Atom, Size, Symbol, size
 from lift.ir.terms import (
@@ -60,12 +68,8 @@ class Repeated:
         return math.prod(high - low + 1 for low, high in (axis.interval for axis in self.axes))
 
 
-def _is_elementary(term: Term) -> TypeGuard[Call]:
-    return isinstance(term, Call) and term.op.is_elementary
-
-
 def _has_elementary(term: Term) -> bool:
-    return any(map(_is_elementary, walk(term)))
+    return any(map(is_elementary, walk(term)))
 
 
 def repeated_in(root: Term) -> list[Repeated]:
@@ -120,7 +124,7 @@ def _by_byte(term: Term) -> Iterator[tuple[Term, tuple[Binding, ...]]]:
     closed = transform(term, change)
     if len(reads) == 1 and is_total(read := reads.popitem()[1]):
         byte = cast(cast(read, SCALARS["UInt8"]), INT)
-        span = next(node.span for node in walk(term) if _is_elementary(node))
+        span = next(node.span for node in walk(term) if is_elementary(node))
         yield closed, ((position, IN_RANGE(idx(256), byte, span=span)),)
 
 

@@ -13,6 +13,7 @@ from lift.ir.terms import Call, Idx, Term, idx, size_of
 from lift.rewrites.bindings import with_fresh_names
 from lift.rewrites.index_form import Converter, Thunk
 from lift.rewrites.rule import Context, examples, rule
+from lift.rewrites.runs import start_of, step_of
 
 MOST_STEPS = 32
 """Each step takes its own time to compile."""
@@ -20,14 +21,6 @@ MOST_STEPS = 32
 
 def has_steps(term: Term) -> TypeGuard[Call]:
     return is_call(term, p.FOLD, p.ITERATE, p.WHILE)
-
-
-def start_of(loop: Call) -> Term:
-    return loop.args[1 if loop.op is p.FOLD else 2]
-
-
-def step_of(loop: Call) -> Term:
-    return loop.args[2 if loop.op is p.FOLD else 1]
 
 
 @rule(
@@ -66,7 +59,11 @@ class _PartialEvaluator(Converter):
     count = 0
 
     def steps(self, loop: Call) -> Term:
-        limit, step, state = loop.args[0], step_of(loop), self.term(start_of(loop))
+        limit, step, state = (
+            loop.args[0],
+            step_of(loop),
+            self.term(start_of(loop)),
+        )
         while self.count <= MOST_STEPS:
             state = self.named(state, "step")
             bound = self._call(limit, state) if loop.op is p.WHILE else limit

@@ -26,10 +26,10 @@ from lift.analysis.locality import CHANNELS, step_stride
 from lift.ir.machine import Machine
 from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import GENERATE, REDUCE_BY_INDEX, SCAN, length_of
-from lift.ir.primitives import IF, is_call
+from lift.ir.primitives import IF, is_call, is_elementary
 from lift.ir.scalars import COMPARISONS
 from lift.ir.sizes import Size
-from lift.ir.terms import Binding, Call, Let, Term, Var, unlet, walk
+from lift.ir.terms import Binding, Let, Term, Var, unlet, walk
 from lift.ir.types import byte_size, has_array
 from lift.rewrites.bindings import is_view
 from lift.rewrites.decisions import either
@@ -71,7 +71,7 @@ class _ForProcessors(FusionPolicy):
             return False
         machine = derivation.machine
         assert machine is not None
-        again, keeping = _repeated(array, machine), _kept(array, machine)
+        again, keeping = _repeated(array, machine) + _strided(array, machine), _kept(array, machine)
         # What its fused inputs add to its work shows in the next round.
         pays = again <= (0 if array.has_fused_input else keeping)
         pays = pays and array.may_move and not _loses_its_tiles(array)
@@ -128,7 +128,7 @@ def _repeated(array: Producer, machine: Machine) -> float:
     # A tile computes an operand once for all its sums, so a light one waits until tiles are priced.
     is_light = once <= array.elements * Work(vector_loads=2, stores=1).cycles(machine)
     # The compiler works out a few constants itself, as it writes out the loop that reads them.
-    is_plain = not any(isinstance(n, Call) and n.op.is_elementary for n in walk(array.value))
+    is_plain = not any(map(is_elementary, walk(array.value)))
     is_folded = array.elements <= SHORT_FOLD and is_plain
     if array.expands and (is_light or is_folded) and not has_loop(array.nest.body):
         return 0
@@ -138,13 +138,23 @@ def _repeated(array: Producer, machine: Machine) -> float:
     return math.inf if is_padding and again > 0 else again
 
 
+def _strided(array: Producer, machine: Machine) -> float:
+    """A reader that takes every other element shuffles all of its reads, in place of one."""
+    further, work = sum(read.trips for read in reads(array.nest.body)) - 1, Work()
+    for use in array.uses if further > 0 and not machine.gpu else ():
+        lanes = [loop_of(loop)[0].index for loop in use.loops if is_call(loop, GENERATE)][-1:]
+        if lanes and use.varies(lanes[0]) and 1 < (stride := use.stride(lanes[0])) <= CHANNELS:
+            work.shuffle(use.trips * further, stride)
+    return work.cycles(machine)
+
+
 def _computing(term: Term, machine: Machine, along: Var) -> float:
     """Its first loads take the place of a stored element's, unless they are in loops or gather."""
     if is_call(term, GENERATE):
         return trip_count(term) * _computing(loop_of(term)[1], machine, along)
     if isinstance(term, Let) and has_array(term.type):
         return sum(_computing(child, machine, along) for child in term.children)
-    found, lanes = list(reads(term)), machine.vector_bytes / 4
+    found, lanes = list(reads(term)), machine.lanes
     apart = [r for r in found if any(op.operator == "/" for op in r.offset.operations())]
     # Where its operands lie different ways, no order of the loops suits them all.
     moving = [r for r in found if r.varies(along) and len(r.offset.symbols) > 1 and not r.loops]

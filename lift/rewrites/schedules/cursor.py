@@ -38,7 +38,7 @@ class Cursor:
     def __init__(self, derivation: Derivation) -> None:
         self.derivation = derivation
         self.exact = derivation.exact
-        self.constants = derivation.constant_stages()
+        self.constants = frozenset(derivation.constant_stages())
         self.start("")
 
     def start(self, stage: str) -> None:
@@ -87,19 +87,21 @@ class Cursor:
 
     def tries(self, move: Callable[..., object], *arguments: Any) -> bool:
         """Make all of a move's steps, or none if one refuses. A move declines by giving False."""
-        before = self.derivation, set(self.settled), set(self.peeled), set(self.ordered)
+        before = self._state()
         try:
             return move(self, *arguments) is not False
         except RewriteError:
-            self.derivation, self.settled, self.peeled, self.ordered = before
+            vars(self).update(before)
             return False
 
     def trial(self) -> Cursor:
         """A copy on which to try a move. It takes every default, so a search doesn't see it."""
         other = copy(self)
-        vars(other).update({k: set(v) for k, v in vars(self).items() if isinstance(v, set)})
-        other.derivation = replace(self.derivation, decider=None)
+        vars(other).update(self._state(), derivation=replace(self.derivation, decider=None))
         return other
+
+    def _state(self) -> dict[str, object]:
+        return {k: copy(v) if isinstance(v, set) else v for k, v in vars(self).items()}
 
     def at(self, rule: str, term: Term, reason: str, **parameters: Any) -> None:
         """Apply a rule to a part of the stage, which need not be a loop with a name."""
@@ -187,10 +189,10 @@ class Cursor:
                     pending.append((child, self.at_top and stays_on_host(term, child)))
         return None
 
-    def constants_at(self, loop: str) -> set[Var]:
+    def constants_at(self, loop: str) -> frozenset[Var]:
         """The arrays that a loop can pack before any call: none, inside a loop or a branch."""
         outermost = (label(each) for each in run_once(self.term) if is_call(each, GENERATE, FOLD))
-        return self.constants if self.constants and loop in outermost else set()
+        return self.constants if self.constants and loop in outermost else frozenset()
 
 
 @dataclass(frozen=True)

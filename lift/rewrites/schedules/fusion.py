@@ -23,7 +23,7 @@ from lift.analysis.cost import arithmetic
 from lift.ir.laws import rounds
 from lift.ir.nests import Nest
 from lift.ir.patterns import GENERATE
-from lift.ir.primitives import ARRAY, Primitive, is_call
+from lift.ir.primitives import ARRAY, Primitive, is_call, is_elementary
 from lift.ir.scalars import ADD, MUL, SUB
 from lift.ir.sizes import Symbol, size
 from lift.ir.terms import Binding, Call, Idx, Lam, Let, Term, Var, fingerprint, unlet, walk
@@ -219,7 +219,7 @@ def _to_fuse(
 
 def _depends_on_schedule(term: Term, exact: bool) -> bool:
     """A sum may be regrouped, and a maths library may round vectors and scalars differently."""
-    if isinstance(term, Call) and term.op.is_elementary:
+    if is_elementary(term):
         return rounds(ADD, term.type)
     if exact or not has_state(term) or trip_count(term) <= SHORT_FOLD:
         return False

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from lift.analysis.accesses import is_long_fold, reads
+from lift.analysis.accesses import is_long_fold
 from lift.analysis.contractions import Roles
 from lift.analysis.masks import is_ragged, masks_of
 from lift.ir.errors import ProgramError, RewriteError
@@ -21,15 +21,14 @@ from lift.ir.patterns import GENERATE, GENERATE_VEC
 from lift.ir.primitives import is_call
 from lift.ir.sizes import Symbol
 from lift.ir.terms import Call, Term, walk
-from lift.ir.types import byte_size, has_array
+from lift.ir.types import has_array
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation
-from lift.rewrites.rules.ranges import guarded_folds, start_of
+from lift.rewrites.rules.ranges import guarded_folds, shift_of
 from lift.rewrites.rules.symmetry import symmetric_folds
 from lift.rewrites.schedules.cursor import Cursor, label
-from lift.rewrites.schedules.fusion import MAX_STORED_BYTES
 from lift.rewrites.schedules.stages import each_stage
-from lift.rewrites.schedules.trials import Move, cheapest_move
+from lift.rewrites.schedules.trials import Move, make_cheapest
 from lift.rewrites.strategy import Strategy
 
 
@@ -45,7 +44,7 @@ def mask_ranges(schedule: Callable[[Cursor], None]) -> Strategy:
             for root in map(label, _nests(value)):
                 cursor.stage = stage.name
                 if moves := dict(_moves(cursor, root)):
-                    cursor.tries(cheapest_move(cursor, root, "range", moves, rest))
+                    make_cheapest(cursor, root, "range", moves, rest)
         return cursor.derivation
 
     return Strategy(run)
@@ -69,13 +68,13 @@ def _moves(cursor: Cursor, root: str) -> Iterator[tuple[str, Move]]:
     nest = _nest(cursor, root)
     ragged, is_stage = list(_ragged(nest)), nest.loops == Nest.of(cursor.term).loops
     # A GPU's work-items may each take their own number of steps, unless they share a tile.
-    widened = [fold for fold in ragged if not cursor.machine.gpu or _is_product(fold, nest)]
-    if any(start_of(fold).symbols for fold in widened):
+    widened = [fold for fold in ragged if not cursor.machine.gpu or _has_rows(fold, nest)]
+    if any(shift_of(fold).symbols for fold in widened):
         yield "shifted mask", partial(_mask, root=root, shift=True)
     if widened or any(_branches(nest)):
         yield "mask", partial(_mask, root=root)
     # A GPU that skips blocks can't load ahead, which its estimates don't weigh well.
-    if is_stage and not cursor.machine.gpu and any(symmetric_folds(nest, dict(cursor.stages()))):
+    if is_stage and not cursor.machine.gpu and any(symmetric_folds(nest)):
         yield "triangle", partial(_store, root=root)
     for fold in ragged if is_stage else ():
         for inner in map(label, _long_folds(fold.args[2])):
@@ -95,15 +94,13 @@ def _branches(nest: Nest) -> Iterator[Term]:
     """The `if`s on the nest's indices that have a product in a branch, inner ones first."""
     indices = [loop.index for loop in nest.loops]
     for node in reversed(list(walk(nest.body))):
-        has_product = any(_is_product(fold, nest) for fold, _ in guarded_folds(node))
+        has_product = any(_has_rows(fold, nest) for fold, _ in guarded_folds(node))
         if has_product and not node.children[0].free.isdisjoint(indices):
             yield node
 
 
-def _is_product(fold: Call, nest: Nest) -> bool:
-    k, indices = loop_of(fold)[0].index, [loop.index for loop in nest.loops]
-    operands = [read.offset.symbols for read in reads(fold) if read.varies(k)]
-    return is_long_fold(fold) and bool(Roles.of(indices, operands).rows)
+def _has_rows(fold: Call, nest: Nest) -> bool:
+    return is_long_fold(fold) and bool(Roles.around(fold, [v.index for v in nest.loops]).rows)
 
 
 def _mask(cursor: Cursor, root: str, shift: bool = False) -> None:
@@ -124,9 +121,6 @@ def _store(cursor: Cursor, root: str, product: str | None = None) -> None:
     else:
         cursor.do("store-triangle", root, "the other triangle is its mirror image")
     triangle, value = next(stage for stage in cursor.stages() if stage[0].name not in known)
-    most = max(MAX_STORED_BYTES, byte_size(cursor.term.type))
-    if byte_size(triangle.type) > min(most, cursor.machine.buffer_bytes):
-        raise RewriteError("the triangle is too large to store")
     cursor.stage = triangle.name
     _mask(cursor, label(value))
 

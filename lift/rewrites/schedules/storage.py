@@ -60,7 +60,7 @@ def choose_layouts(derivation: Derivation) -> Derivation:
     kept = {*result.free, *(array for _, value in stages for array in _taken_by_rows(value))}
     for var, value in stages:
         nest = Nest.of(value, [GENERATE])
-        order = _source_order(nest, depths) if var not in kept else None
+        order = source_order(nest, depths) if var not in kept else None
         differs = order and order != list(nest.loops)
         if order and differs and derivation.decide(f"{var.name}: as its input lies", True, either):
             site, names = Site(var.name, nest.loops[0].name), [loop.name for loop in order]
@@ -81,7 +81,7 @@ def _taken_by_rows(stage: Term) -> Iterator[Var]:
         yield from (read.array for read in reads(nest.body) if step_stride(read) == 1)
 
 
-def _source_order(nest: Nest, depths: dict[Var, list[int]]) -> list[Loop] | None:
+def source_order(nest: Nest, depths: dict[Var, list[int]]) -> list[Loop] | None:
     """A nest's loops, by the dimension of its largest input that each runs along."""
     largest = max(reads(nest.body), key=lambda read: byte_size(read.array.type), default=None)
     if largest is None or len(nest.loops) < 2 or has_array(nest.body.type):

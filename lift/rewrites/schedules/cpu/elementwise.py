@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from lift.analysis.accesses import Read, has_loop, widest_bytes
-from lift.analysis.cost import operations_and_reads
+from lift.analysis.accesses import Read, has_loop
+from lift.analysis.cost import operations_and_reads, vector_widths
 from lift.analysis.locality import SQUARE
 from lift.ir.bounds import is_total
-from lift.ir.nests import VECTOR_WIDTHS, Nest, as_scalars, vector_obstacle
+from lift.ir.nests import Nest, as_scalars, vector_obstacle
 from lift.ir.patterns import GENERATE
 from lift.ir.terms import Var
 from lift.ir.types import byte_size
@@ -110,9 +110,8 @@ def tile_table(cursor: Cursor, nest: Nest) -> bool:
         return False
     nest = Nest.of(cursor.first_loop([loop.name for loop in nest.loops]))
     body, last = as_scalars(nest.body), nest.loops[-1]
-    most = min(cursor.machine.vector_bytes // widest_bytes(body), last.extent)
-    fits = not has_loop(body) and vector_obstacle(body) is None
-    widths = [1, *(width for width in VECTOR_WIDTHS if fits and width <= most)]
+    most = last.extent if not has_loop(body) and vector_obstacle(body) is None else 1
+    widths = [width for width in vector_widths(body, cursor.machine) if width <= max(most, 1)]
     # A last vector that isn't full tests each of its many loads and stores.
     usual = next((n for n in widths[:-3:-1] if n > 1 and last.extent % n == 0), widths[-1])
     lanes = cursor.decide(last.name, "lanes", usual, widths.copy)

@@ -17,7 +17,7 @@ from lift.rewrites.schedules.cpu.schedule import schedule_stage
 from lift.rewrites.schedules.cursor import Cursor, label, readers_of
 from lift.rewrites.schedules.stages import each_stage
 from lift.rewrites.schedules.storage import is_large
-from lift.rewrites.schedules.trials import cheapest_move
+from lift.rewrites.schedules.trials import make_cheapest
 from lift.rewrites.strategy import Strategy
 
 _FEWEST_ROWS = 32
@@ -33,7 +33,7 @@ def fuse_column_folds(derivation: Derivation) -> Derivation:
         fold = fold_down_columns(cursor, nest) if nest.loops else None
         if fold and (makers := _makers(cursor, fold)):
             moves = {"together": partial(_in_one_pass, nest=nest, fold=fold, makers=makers)}
-            cursor.tries(cheapest_move(cursor, label(fold), "one pass", moves, _scheduled, makers))
+            make_cheapest(cursor, label(fold), "one pass", moves, _scheduled, makers)
     return cursor.derivation
 
 

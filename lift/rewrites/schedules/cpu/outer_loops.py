@@ -8,24 +8,25 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from lift.analysis.accesses import (
     LINE_BYTES,
+    PAGE_BYTES,
     NestReads,
     nested_steps,
     reads,
     trip_count,
     widest_bytes,
 )
-from lift.analysis.cost import longest_sum, operations_and_reads
+from lift.analysis.cost import longest_sum, operations_and_reads, vector_widths
 from lift.analysis.locality import CHANNELS, are_contiguous, is_dense
-from lift.ir.nests import VECTOR_WIDTHS, Loop, Nest, loop_of
+from lift.ir.nests import Loop, Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE, GENERATE_VEC, SCAN, TRANSPOSE
 from lift.ir.primitives import is_call
 from lift.ir.terms import Call, Term, Var, unlet, walk
-from lift.ir.types import BOOL, byte_size, has_array, leaves
+from lift.ir.types import byte_size, has_array
 from lift.rewrites.decisions import around, either
 from lift.rewrites.derivation import Derivation
 from lift.rewrites.rules.folds import liftable_folds
@@ -34,11 +35,8 @@ from lift.rewrites.schedules.cpu.moves import TASKS_PER_CORE, parallelise, settl
 from lift.rewrites.schedules.cpu.tiling import pack
 from lift.rewrites.schedules.cursor import Cursor, Part, label, loops_in, reorder
 from lift.rewrites.schedules.storage import is_large
-from lift.rewrites.schedules.trials import Move
+from lift.rewrites.schedules.trials import Moves
 from lift.rewrites.strategy import Strategy
-
-Moves = Iterable[tuple[str, Move]]
-"""Those that are worth an estimate, each with its name for the tuner."""
 
 _STRIP_BYTES = 4 * LINE_BYTES
 """What a strip of columns takes of each row."""
@@ -46,7 +44,6 @@ _LONG_ROW = 8
 """In a row of this many vectors, a ragged end and combining the lanes cost little."""
 _VECTORS_IN_FLIGHT = 4
 """This many independent sums hide the latency of an addition."""
-_PAGE_BYTES = 4096
 _FEWEST_STEPS = 256
 """Of a fold or a chunk, for writing and combining its results to cost little."""
 
@@ -97,13 +94,11 @@ def _scans(row: Term) -> bool:
 
 def row_moves(cursor: Cursor, nest: Nest) -> Moves:
     """For a nest whose body runs loops of its own, with a scan or a short fold among them."""
-    last, lanes, inner = nest.loops[-1], _lanes(cursor, nest), list(loops_in(nest.body))
+    last, inner = nest.loops[-1], list(loops_in(nest.body))
+    lanes = vector_widths(nest.body, cursor.machine)[-1]
     is_short = all(trip_count(loop) < _LONG_ROW * lanes for loop in inner)
     is_slow = _scans(nest.body) or (is_short and any(loop.op is FOLD for loop in inner))
-    arrays = (var.type for var, _ in unlet(nest.body)[0] if has_array(var.type))
-    # Packing a mask into bytes and back at each step costs more than the lanes save.
-    has_masks = any(scalar == BOOL for array in arrays for _, scalar in leaves(array))
-    if is_slow and 1 < lanes < 2 * last.extent and not has_masks:
+    if is_slow and 1 < lanes < 2 * last.extent:
         yield "rows in lanes", partial(_rows_in_lanes, nest=nest, lanes=lanes, vectors=1)
         most = min(_STRIP_BYTES // widest_bytes(nest.body), last.extent // cursor.machine.cores)
         if most >= 2 * lanes and is_dense(reads(nest.body), last.index):
@@ -115,7 +110,8 @@ def fold_moves(cursor: Cursor, nest: Nest) -> Moves:
     fold = fold_down_columns(cursor, nest)
     if fold is None or label(fold) in cursor.settled:
         return
-    last, lanes, step = nest.loops[-1], _lanes(cursor, nest), loop_of(fold)[0].index
+    last, step = nest.loops[-1], loop_of(fold)[0].index
+    lanes = vector_widths(nest.body, cursor.machine)[-1]
     if cursor.at_top and cursor.machine.cores > 1:
         yield "share steps", partial(share_steps, nest=nest, fold=fold)
     elif len(nest.loops) == 1 and last.extent < _LONG_ROW * lanes:
@@ -124,11 +120,6 @@ def fold_moves(cursor: Cursor, nest: Nest) -> Moves:
         columns = (read for read in reads(fold) if read.varies(last.index))
         if ways > 1 and are_contiguous(columns, step, last.index, last.extent):
             yield "join rows", partial(_join_rows, nest=nest, fold=step.name, ways=ways)
-
-
-def _lanes(cursor: Cursor, nest: Nest) -> int:
-    most = cursor.machine.vector_bytes // widest_bytes(nest.body)
-    return max((width for width in VECTOR_WIDTHS if width <= most), default=1)
 
 
 def fold_down_columns(cursor: Cursor, nest: Nest) -> Call | None:
@@ -227,7 +218,7 @@ def _lane_loop(cursor: Cursor, nest: Nest, width: int) -> Loop:
         for loop in (last, others[-1])
     )
     # Lanes that lie whole pages apart would compete for one set of the cache.
-    pays = LINE_BYTES < near < _PAGE_BYTES < far and far % _PAGE_BYTES > 0
+    pays = LINE_BYTES < near < PAGE_BYTES < far and far % PAGE_BYTES > 0
     return others[-1] if cursor.decide(last.name, "lanes far apart", pays, either) else last
 
 

@@ -16,7 +16,8 @@ from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.bit_tables import by_tables, is_short_on_integers
 from lift.rewrites.rules.tabulation import repeated_in
-from lift.rewrites.rules.unrolling import has_steps, step_of, written_out
+from lift.rewrites.rules.unrolling import has_steps, written_out
+from lift.rewrites.runs import step_of
 from lift.rewrites.schedules.cursor import Cursor
 from lift.rewrites.strategy import Strategy
 
@@ -59,7 +60,7 @@ def _write_out(cursor: Cursor, loop: Call, runs: float) -> bool:
         return False
     steps, count = written_out(loop)
     saved = Work(gathers=each * count - _gathers(steps)).cycles(machine)
-    left = _cycles(steps, machine.vector_bytes / 4, machine)
+    left = _cycles(steps, machine.lanes, machine)
     pays = saved >= max(machine.grain / runs, left * _WORTH_COMPILING)
     if not (saved > 0 and cursor.decide(loop.op.name, "specialise", pays, either)):
         return False
@@ -69,7 +70,7 @@ def _write_out(cursor: Cursor, loop: Call, runs: float) -> bool:
 
 def _look_up(cursor: Cursor, loop: Call, runs: float, apart: float) -> bool:
     machine = cursor.machine
-    lanes = max(1, min(apart, machine.vector_bytes / 4))
+    lanes = max(1, min(apart, machine.lanes))
     if runs * (before := _cycles(loop, lanes, machine)) < machine.grain:
         return False
     pays = _cycles(by_tables(loop), lanes, machine) < before
@@ -109,7 +110,7 @@ def tabulate(derivation: Derivation) -> Derivation:
 def _tabulate(cursor: Cursor) -> bool:
     machine, found = cursor.machine, repeated_in(cursor.term)
     saved = sum((each.runs - each.entries) * arithmetic(each.term) for each in found)
-    pays = Work(saved * 4 / machine.vector_bytes).cycles(machine) > machine.rates.launch
+    pays = Work(saved / machine.lanes).cycles(machine) > machine.rates.launch
     if not (found and cursor.decide("functions", "tabulate", pays, either)):
         return False
     cursor.at("tabulate", cursor.term, "its loops would compute each entry many times")

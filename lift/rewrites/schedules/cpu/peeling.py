@@ -22,8 +22,6 @@ from lift.rewrites.schedules.cursor import Cursor, find_loop, label, loops_in, r
 
 _MIN_VECTORS = 8
 _MAX_BORDER_VECTORS = 2
-_MIN_READS = 3
-"""With fewer, a test for the end of the row in each vector costs nothing that shows."""
 _SHARING_ROWS = 64
 _UNROLLED_ROWS = 4
 """Up to so many rows that share their reads go inside the loop over vectors, and are unrolled."""
@@ -35,15 +33,15 @@ def peel_borders(cursor: Cursor, nest: Nest, costs: Costs) -> bool:
     """Peel whole vectors off the ends of the innermost loop, if that frees the rest of tests."""
     lanes = costs.lanes
     # Narrow integers have more lanes, which makes their rows no shorter and their tests no cheaper.
-    words = min(lanes, cursor.machine.vector_bytes // 4)
+    words = min(lanes, cursor.machine.lanes)
     # A short innermost loop, such as a pixel's channels, can join the interior once that is plain.
     *others, loop = nest.loops
     stride = 1
     if others and loop.extent < words:
         loop, stride = others[-1], loop.extent
     tests = _border_tests(loop.index, nest.body, lanes)
-    # Where a fold doesn't hide them, tests cost several times what even a short row computes.
-    is_exposed = tests and stride == 1 and not costs.has_long_fold
+    # Where a fold doesn't hide them, tests and tails cost more than even a short row computes.
+    is_exposed = stride == 1 and not costs.has_long_fold
     shortest = lanes + 1 if is_exposed else _MIN_VECTORS * lanes
     is_long = loop.extent >= shortest and lanes > 1 and costs.can_vectorise
     # Each channel of a pixel is picked from whole vectors too.
@@ -51,11 +49,10 @@ def peel_borders(cursor: Cursor, nest: Nest, costs: Costs) -> bool:
     is_row = is_long and any(is_dense(costs.reads, loop.index, each) for each in strides)
     if not is_row or loop.name in cursor.peeled:
         return False
-    has_tail = loop.extent % lanes and sum(read.trips for read in costs.reads) >= _MIN_READS
     pays = (tests or not costs.has_long_fold) and cursor.operations >= cursor.machine.grain * words
     if not (tests or loop.extent % lanes):
         return False
-    if not cursor.decide(loop.name, "peel the ends", bool((tests or has_tail) and pays), either):
+    if not cursor.decide(loop.name, "peel the ends", bool(pays), either):
         return False
     if (lengths := _plain_part(loop, nest.body, lanes)) is None:
         return False
@@ -100,7 +97,7 @@ def _border_tests(index: Var, body: Term, lanes: int) -> int:
 
 def peel_branch(cursor: Cursor, nest: Nest) -> bool:
     """Cut the innermost loop where it goes from one array to another, as a `Concat` does."""
-    loop, lanes = nest.loops[-1], cursor.machine.vector_bytes // 4
+    loop, lanes = nest.loops[-1], cursor.machine.lanes
     for node in walk(nest.body):
         if is_call(node, IF) and is_call(test := node.args[0], COMPARISONS["<"]):
             left, right = (arg.size if isinstance(arg, Idx) else None for arg in test.args)

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 
 from lift.analysis.accesses import reads, trip_count
 from lift.analysis.contractions import reuses
-from lift.analysis.cost import Work, arithmetic, fits_cache, round_trip
+from lift.analysis.cost import Work, arithmetic, fits_cache, overlapped, round_trip
 from lift.analysis.locality import transposed_loop
 from lift.ir.errors import RewriteError
 from lift.ir.memo import cached_property
 from lift.ir.nests import Loop, Nest, loop_of
-from lift.ir.patterns import FOLD, GENERATE, UNZIP, tabulate
+from lift.ir.patterns import FOLD, GENERATE, SCAN, UNZIP, tabulate
 from lift.ir.primitives import is_call
 from lift.ir.regions import window
 from lift.ir.sizes import Symbol, size
@@ -29,13 +29,15 @@ from lift.rewrites.rules.folds import nested_folds
 from lift.rewrites.rules.loops import has_tail
 from lift.rewrites.rules.separable import stencil_of
 from lift.rewrites.rules.stages import rows_read
+from lift.rewrites.rules.symmetry import symmetric_folds
 from lift.rewrites.schedules.cpu.restructuring import delinearise
 from lift.rewrites.schedules.cpu.tiles import Costs
-from lift.rewrites.schedules.cpu.unroll_and_jam import ROWS, can_jam, rows_overlap
+from lift.rewrites.schedules.cpu.unroll_and_jam import ROWS, sharing_loop
 from lift.rewrites.schedules.cursor import Cursor, label, readers_of
 from lift.rewrites.schedules.fusion import MAX_STORED_BYTES
 from lift.rewrites.schedules.storage import go_by_pixels, is_large, merge, result_groups
 from lift.rewrites.schedules.tables import table_in_blocks
+from lift.rewrites.schedules.typical_sizes import for_all_sizes
 from lift.rewrites.strategy import Strategy
 
 _MAX_GROUP = 8
@@ -159,7 +161,7 @@ class _Member:
         if self.is_product:
             return self._tiled(loop) / trip_count(loop)
         work = Work(arithmetic(loop), vector_loads=sum(read.trips for read in reads(loop)))
-        return work.cycles(machine) / (machine.vector_bytes / 4) / trip_count(loop)
+        return work.cycles(machine) / machine.lanes / trip_count(loop)
 
     @property
     def row_traffic(self) -> float:
@@ -167,7 +169,10 @@ class _Member:
         stored, machine = byte_size(self.array.type), self.cursor.machine
         # Memory is a cost too: the larger an array, the more work it is worth not to store it.
         scarcity = max(1, stored / MAX_STORED_BYTES)
-        return scarcity * round_trip(stored, machine).cycles(machine) * self.row_bytes / stored
+        cycles = scarcity * round_trip(stored, machine).cycles(machine) * self.row_bytes / stored
+        # The shared cache's traffic overlaps its own work, and about as much of its reader's.
+        busy = 2 * self.row_cycles if _stays_cached(self.cursor) else 0
+        return overlapped(busy, cycles) - busy
 
     def waste(self, height: int) -> float:
         """The cycles that each strip repeats: its overlap, and the packing of a product."""
@@ -175,11 +180,20 @@ class _Member:
         if not self.is_product:
             return (rows - needed) * self.row_cycles if rows != needed else 0
         own = tabulate(label(self.loop), rows, lambda r: instantiate(self.loop.args[1], Idx(r)))
-        return max(0, self._tiled(own) - needed * self.row_cycles)
+        # Stored whole, a symmetric product would compute only one triangle.
+        whole = needed * self.row_cycles / (2 if any(symmetric_folds(Nest.of(self.loop))) else 1)
+        return max(0, self._tiled(own) - whole)
 
     def _tiled(self, loop: Call) -> float:
         nest = Nest.of(loop)
         return min(tile.cycles for tile in Costs(self.cursor, nest.loops, nest.body).candidates())
+
+
+def _stays_cached(cursor: Cursor) -> bool:
+    """Whether the shared cache holds all of a program's arrays, in every call."""
+    arrays = *cursor.derivation.function.params, *(var for var, _ in cursor.stages())
+    fits = sum(byte_size(array.type) for array in arrays) <= cursor.machine.l3_bytes
+    return fits and not for_all_sizes(cursor.derivation).function.varying
 
 
 Group = dict[Var, _Member]
@@ -311,10 +325,18 @@ class _Strips:
         fitting = int((room - fixed) // each) + 1
         overlap = max(member.rows(1) / abs(member.scale) - 1 for member in producers)
         enough = math.ceil(max(overlap * _ROWS_PER_OVERLAP, self._machine.l1_bytes / 4 / each))
+        enough = math.ceil(enough / self._unit(group)) * self._unit(group)
         enough = count if any(member.is_product for member in group.values()) else enough
         shared = count * root.images // (_STRIPS_PER_CORE * self._machine.cores)
         most = min(fitting, enough, max(1, shared))
         return math.ceil(count / math.ceil(count / most)) if most > 0 else 0
+
+    def _unit(self, group: Group) -> int:
+        """How many rows may later go side by side: in the lanes, if they scan, or else jammed."""
+        if any(is_call(node, SCAN) for member in group.values() for node in walk(member.loop)):
+            return self._machine.lanes
+        nests = (Nest.of(member.loop) for member in group.values())
+        return ROWS if any(sharing_loop(nest) is nest.loops[0] for nest in nests) else 1
 
     def _gain(self, group: Group, height: int) -> float:
         """The cycles that strips save for each row of the root: traffic, less repeated work."""
@@ -333,8 +355,8 @@ class _Strips:
         sliding, count = self._worth_sliding(group, height), int(trip_count(root.loop))
         # A run of strips has a fixed length, most of which a small image would waste.
         sliding = [] if loop in self._cursor.varying_loops else sliding
-        nest, runs = Nest.of(root.loop), _RUNS_PER_CORE * self._machine.cores
-        unit = ROWS if height >= ROWS and can_jam(nest) and rows_overlap(nest) else 1
+        unit, runs = self._unit(group), _RUNS_PER_CORE * self._machine.cores
+        unit = unit if height >= unit else 1
         heights = range(height // unit * unit, height // 2, -unit)
         even = [h for h in heights if math.ceil(count / h) % runs == 0]
         usual, sliding = (even[0], sliding) if even and sliding else (heights[0], [])

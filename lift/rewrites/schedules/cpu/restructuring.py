@@ -147,7 +147,7 @@ def delinearise(cursor: Cursor) -> None:
             return
         name, radix, loop = found
         tried.add((name, radix))
-        if _is_lane_pattern(loop, radix, cursor.machine.vector_bytes // 4):
+        if _is_lane_pattern(loop, radix, cursor.machine.lanes):
             continue
         rule = "partial-fold" if loop.op is FOLD and regroupable(loop, cursor.exact) else "split"
         cursor.tries(Cursor.split, name, radix, "row", "its strides then show", rule)

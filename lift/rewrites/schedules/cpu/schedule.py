@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from lift.analysis.accesses import SHORT_FOLD, has_loop, trip_count
 from lift.analysis.cost import arithmetic, longest_chunk, longest_sum, operations_and_reads
@@ -24,21 +25,21 @@ from lift.ir.primitives import is_call, is_read
 from lift.ir.terms import Call, Term, walk
 from lift.ir.types import Scalar, has_array
 from lift.rewrites.decisions import around
-from lift.rewrites.derivation import Derivation
+from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.schedules.cpu.elementwise import tile_elements, tile_table
 from lift.rewrites.schedules.cpu.moves import TASKS_PER_CORE, grain_at, parallelise, settle_folds
-from lift.rewrites.schedules.cpu.outer_loops import Moves, fold_moves, row_moves
+from lift.rewrites.schedules.cpu.outer_loops import fold_moves, row_moves
 from lift.rewrites.schedules.cpu.peeling import peel_borders, peel_branch, split_ends
 from lift.rewrites.schedules.cpu.restructuring import collapse, order_folds
 from lift.rewrites.schedules.cpu.small_arrays import scalarise
 from lift.rewrites.schedules.cpu.tiles import Costs, Tile, choose_tile
 from lift.rewrites.schedules.cpu.tiling import tile_folds
-from lift.rewrites.schedules.cpu.unroll_and_jam import jam_rows, jam_sharers
+from lift.rewrites.schedules.cpu.unroll_and_jam import jam_moves
 from lift.rewrites.schedules.cursor import Cursor, Part, label, loops_in
-from lift.rewrites.schedules.trials import AS_IT_IS, Move, cheapest_move
+from lift.rewrites.schedules.trials import AS_IT_IS, Move, Moves, make_cheapest
 
-_RESTRUCTURING = peel_branch, order_folds, collapse, jam_rows, jam_sharers
+_RESTRUCTURING = peel_branch, order_folds, collapse
 _ASSUMED_LANES = 4
 
 
@@ -54,12 +55,12 @@ def _schedule_loops(cursor: Cursor) -> None:
             cursor.settled.add(label(loop))
 
 
-def _make_cheapest(cursor: Cursor, nest: Nest, usual: Move, others: Moves) -> None:
+def _turn_if_quicker(cursor: Cursor, nest: Nest, usual: Move, others: Moves) -> None:
     """A nest is turned inside out if the schedule that follows is then estimated to be quicker."""
 
     def rest(trial: Cursor) -> Derivation:
         # The stage's other loops are the same whichever way it goes.
-        trial.settled |= cursor.term.names - nest.term().names
+        trial.settled |= cursor.term.names - nest.body.names - {v.name for v in nest.loops}
         for name in reversed(trial.derivation.stages()):
             trial.stage = name
             _schedule_loops(trial)
@@ -67,8 +68,9 @@ def _make_cheapest(cursor: Cursor, nest: Nest, usual: Move, others: Moves) -> No
 
     if cursor.operations >= cursor.machine.grain and (moves := dict(others)):
         moves[AS_IT_IS] = usual
-        usual = cheapest_move(cursor, nest.loops[0].name, "turn inside out", moves, rest)
-    usual(cursor)
+        make_cheapest(cursor, nest.loops[0].name, "turn inside out", moves, rest)
+    else:
+        usual(cursor)
 
 
 def _fed_directly(stage: Term) -> Iterator[str]:
@@ -90,12 +92,13 @@ def _schedule_nest(cursor: Cursor, root: Call) -> None:
     elif not is_jammed and any(cursor.tries(move, nest) for move in (tile_table, scalarise)):
         return
     elif _makes_arrays((nest := replace(nest, body=as_scalars(nest.body))).body):
-        moves = () if is_jammed else row_moves(cursor, nest)
-        _make_cheapest(cursor, nest, partial(_share_rows, nest=nest), moves)
+        moves: Moves = () if is_jammed else row_moves(cursor, nest)
+        _turn_if_quicker(cursor, nest, partial(_share_rows, nest=nest), moves)
     elif is_jammed:
         _schedule_jammed(cursor, nest)
     elif not any(cursor.tries(move, nest) for move in _RESTRUCTURING):
-        _make_cheapest(cursor, nest, partial(_tile, nest=nest), fold_moves(cursor, nest))
+        moves = chain(fold_moves(cursor, nest), jam_moves(cursor, nest))
+        _turn_if_quicker(cursor, nest, partial(_tile, nest=nest), moves)
 
 
 def _share_rows(cursor: Cursor, nest: Nest) -> None:
@@ -189,8 +192,13 @@ def _share_fold(cursor: Cursor, fold: Call, operand: Term) -> bool:
         name = cursor.split(name, chunk, "chunk", "chunks for the cores", "partial-fold")
     elif is_read(operand):
         return False
-    known = cursor.term.names
+    known, others = cursor.term.names, set(cursor.derivation.stages()) - {cursor.stage}
     cursor.do("fold-fission", name, "its parts can then be computed in parallel")
+    if chunk > 1 and not is_varying:
+        # As the lanes of a vector, so few chunks would leave no tasks, and would read far apart.
+        site = Site(next(s for s in cursor.derivation.stages() if s not in others), name, 0)
+        reason = f"work for {machine.cores} cores"
+        cursor.derivation = cursor.derivation.apply("parallelise", site, {}, reason)
     if is_varying:
         # With vectors, adding up what may be very few parts would take two more stages.
         settle_folds(cursor, [loop for loop in loops_in(cursor.term) if label(loop) not in known])

@@ -17,19 +17,17 @@ from lift.analysis.accesses import (
     Read,
     is_long_fold,
     is_loop,
-    nested_steps,
     points,
     reads,
     trip_count,
 )
 from lift.analysis.contractions import Roles, is_product
-from lift.analysis.cost import Work, fits_cache
+from lift.analysis.cost import fits_cache, operations_and_reads
 from lift.analysis.locality import step_stride
-from lift.ir.activity import unwatched
 from lift.ir.nests import Nest, loop_of
 from lift.ir.patterns import FOLD, GENERATE
 from lift.ir.primitives import is_call
-from lift.ir.terms import Call, Term, operands, walk
+from lift.ir.terms import Call, Term, operands
 from lift.ir.types import byte_size, has_array
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation
@@ -39,30 +37,22 @@ from lift.rewrites.rules.hoisting import Subterm
 from lift.rewrites.schedules.cpu.restructuring import delinearise
 from lift.rewrites.schedules.cpu.tiles import MAX_ROWS
 from lift.rewrites.schedules.cursor import Cursor, label
-from lift.rewrites.schedules.fusion import MAX_STORED_BYTES, stays_bounded
-from lift.rewrites.schedules.storage import is_large
-from lift.rewrites.schedules.trials import AS_IT_IS, Move, cycles_of, without_stages
+from lift.rewrites.schedules.storage import is_large, source_order
+from lift.rewrites.schedules.trials import AS_IT_IS, Move, Rest, affordably, alone, make_cheapest
 from lift.rewrites.strategy import Strategy
-
-_UNSTORED = 0.91
-"""Beside a stored product, one that is reduced tile by tile runs in this part of its estimate."""
-_SPILT = 1 / 4
-"""What spilling adds to a tile's step, in stores for each accumulator."""
 
 
 def store_parts(judged_after: Strategy) -> Strategy:
     """Each option is estimated once it has gone through the rest of the strategy."""
-    return Strategy(partial(_store_parts, judged_after))
+    return Strategy(partial(_store_parts, lambda trial: judged_after(trial.derivation)))
 
 
-def _store_parts(rest: Strategy, derivation: Derivation) -> Derivation:
+def _store_parts(scheduled: Rest, derivation: Derivation) -> Derivation:
     cursor = Cursor(derivation)
     for var, _ in cursor.stages():
         cursor.stage = var.name
         _store_repeated_folds(cursor)
-        if cursor.machine.spills_tiles:
-            _store_before_functions(cursor)
-    alone: dict[Term, Cursor] = {}
+    listing: dict[Term, Cursor] = {}
     for what, options in ("folds", _for_folds), ("operands", _for_operands):
         kept: set[object] = set()
         turns: Counter[str] = Counter()
@@ -71,17 +61,19 @@ def _store_parts(rest: Strategy, derivation: Derivation) -> Derivation:
             cursor.stage = pending.pop()
             if not is_call(term := cursor.term, GENERATE, FOLD) or cursor.is_constant(term):
                 continue
+            if operations_and_reads(term) < cursor.machine.grain:
+                continue
             # Stages that are the same function have the same best option.
             key = digest(term), *(v in cursor.constants for v in operands(term))
             if key in kept and not derivation.decider:
                 continue
-            alone[term] = alone.get(term) or _alone(cursor)
-            moves, taken = dict(options(alone[term])), AS_IT_IS
-            others = set(cursor.derivation.stages()) - {cursor.stage}
-            if cycles := _cycles(alone[term], moves, rest):
+            if term not in listing:
+                delinearise(listing.setdefault(term, alone(cursor)))
+            others, taken = set(cursor.derivation.stages()) - {cursor.stage}, AS_IT_IS
+            if moves := {name: partial(_by_digits, move) for name, move in options(listing[term])}:
                 turns[cursor.stage] += 1
-                decision = f"{cursor.stage}: {what} {turns[cursor.stage]}"
-                taken = _take_cheapest(cursor, decision, moves, cycles)
+                decision = f"{what} {turns[cursor.stage]}"
+                taken = make_cheapest(cursor, label(term), decision, moves, scheduled)
             if taken == AS_IT_IS:
                 kept.add(key)
             elif taken.startswith("store"):
@@ -89,105 +81,27 @@ def _store_parts(rest: Strategy, derivation: Derivation) -> Derivation:
     return cursor.derivation
 
 
-def _take_cheapest(
-    cursor: Cursor, decision: str, moves: dict[str, Move], cycles: dict[str, float]
-) -> str:
-    """An option that a rule can't prove for all the sizes gives way to the next."""
-    stage, start = cursor.stage, cursor.derivation
-    ranked = sorted(cycles, key=cycles.__getitem__)
-    ratios = {name: cycles[name] / cycles[ranked[0]] for name in ranked}
-    for name in start.decide(decision, ranked[0], ratios.copy), *ranked:
-        if name == AS_IT_IS:
-            break
-        is_made = cursor.tries(delinearise) and cursor.tries(moves[name])
-        if is_made and stays_bounded(start, cursor.derivation):
-            cursor.constants = cursor.derivation.constant_stages()
-            return name
-        cursor.derivation, cursor.stage = start, stage
-    return AS_IT_IS
-
-
-def _alone(cursor: Cursor) -> Cursor:
-    """The stage as a program of its own, which is quick to rewrite however large the whole is."""
-    others = set(cursor.derivation.stages()) - {cursor.stage}
-    alone = Cursor(without_stages(cursor.derivation, others))
-    alone.stage = cursor.stage
-    delinearise(alone)
-    return alone
-
-
-def _cycles(alone: Cursor, moves: dict[str, Move], rest: Strategy) -> dict[str, float]:
-    """Of the moves that can be made and fit the memory, and if there are any, of making none."""
-    made = {AS_IT_IS: alone.derivation}
-    for name, move in moves.items():
-        trial, most = alone.trial(), _most_bytes(alone)
-        if trial.tries(move) and all(byte_size(v.type) <= most for v, _ in trial.stages()[:-1]):
-            made[name] = trial.derivation
-    with unwatched():
-        cycles = {name: cycles_of(rest(each)) for name, each in made.items() if len(made) > 1}
-    return {name: n * (_UNSTORED if name.endswith(" rows") else 1) for name, n in cycles.items()}
-
-
-def _most_bytes(cursor: Cursor) -> int:
-    return min(MAX_STORED_BYTES, cursor.machine.buffer_bytes)
-
-
-def _folds(stage: Term) -> list[Subterm]:
-    """Those that are long, or run in a long one. The others are written out."""
-    folds = Subterm(stage).folds()
-    return [fold for fold in folds if any(map(is_long_fold, (*fold.loops, fold.term)))]
+def _by_digits(move: Move, cursor: Cursor) -> object:
+    delinearise(cursor)
+    return move(cursor)
 
 
 def _store_repeated_folds(cursor: Cursor) -> None:
     """Storing a long fold that a loop would repeat, such as a column's mean, can only save work."""
-    for fold in reversed(_folds(cursor.term) if is_call(cursor.term, GENERATE, FOLD) else []):
+    for fold in reversed(list(Subterm(cursor.term).folds())):
         name = label(fold.term)
-        pays = is_long_fold(fold.term) and _is_repeated(fold) and _fits(cursor, fold)
-        if pays and not fold.guards and cursor.decide(name, "store", True, either):
-            _store_fold(cursor, name, "a loop would repeat it")
-
-
-def _store_before_functions(cursor: Cursor) -> None:
-    """An elementary function in a product's epilogue makes GCC spill the accumulators at
-    every step. No estimate sees that, so it is weighed here against a trip through memory."""
-    nest, machine = Nest.of(cursor.term, [GENERATE]), cursor.machine
-    if not is_product(nest) or has_array(nest.body.type) or cursor.is_constant(cursor.term):
-        return
-    folds = [fold for fold in _folds(cursor.term) if len(fold.loops) == len(nest.loops)]
-    inside = {node for fold in folds for node in walk(fold.term)}
-    calls = (node for node in walk(nest.body) if isinstance(node, Call) and node not in inside)
-    if len(folds) != 1 or folds[0].guards or not any(call.op.is_elementary for call in calls):
-        return
-    fold = folds[0]
-    stored = points(fold.indices) * byte_size(fold.term.type)
-    spills = Work(stores=_SPILT * stored / machine.vector_bytes * nested_steps(fold.term))
-    trip = Work(memory_bytes=2 * stored)
-    pays = spills.cycles(machine) > trip.cycles(machine) + machine.rates.launch
-    name = label(fold.term)
-    if _roles(fold).rows and _fits(cursor, fold) and cursor.decide(name, "store", pays, either):
-        _store_fold(cursor, name, "its tiles then have all the registers")
-
-
-def _store_fold(cursor: Cursor, name: str, reason: str) -> None:
-    before = cursor.derivation
-    cursor.tries(partial(_store, "store-fold", reason, fold=name))
-    if not stays_bounded(before, cursor.derivation):
-        cursor.derivation = before
-
-
-def _is_repeated(fold: Subterm) -> bool:
-    return points(fold.indices) < math.prod(map(trip_count, fold.loops))
-
-
-def _fits(cursor: Cursor, fold: Subterm) -> bool:
-    return points(fold.indices) * byte_size(fold.term.type) <= _most_bytes(cursor)
+        is_repeated = points(fold.indices) < math.prod(map(trip_count, fold.loops))
+        pays = is_long_fold(fold.term) and is_repeated and not fold.guards
+        if pays and cursor.decide(name, "store", True, either):
+            store = partial(_store, "store-fold", "a loop would repeat it", fold=name)
+            cursor.tries(affordably, store)
 
 
 def _for_folds(cursor: Cursor) -> Iterator[tuple[str, Move]]:
     products = list(_reduced_products(cursor.term))
     is_plain = not has_array(Nest.of(cursor.term, [GENERATE]).body.type)
-    for fold in _folds(cursor.term):
-        if _may_lack_tiles(fold, is_plain) and _fits(cursor, fold):
+    for fold in Subterm(cursor.term).folds():
+        if _may_lack_tiles(fold, is_plain):
             name, reason = label(fold.term), "it then has tiles of its own"
             yield f"store {name}", partial(_store, "store-fold", reason, fold=name)
     # Tiles save nothing on a product that would stay in the cores' own caches.
@@ -207,18 +121,21 @@ def _may_lack_tiles(fold: Subterm, is_plain: bool) -> bool:
     """
     around = [loop for loop in fold.loops if loop.op is FOLD]
     if around and fold.term not in nested_folds(around[-1]):
-        return True
-    if not is_long_fold(fold.term) or (is_plain and not around):
+        return any(map(is_long_fold, (*around, fold.term)))
+    if is_plain and not around:
         return False
+    if not is_long_fold(fold.term):
+        return not around
     steps = {loop_of(loop)[0].index for loop in around}
-    roles, along_rows = _roles(fold), any(step_stride(read) == 1 for read in reads(fold.term))
+    roles = Roles.around(fold.term, fold.indices)
+    along_rows = any(step_stride(read) == 1 for read in reads(fold.term))
     is_tiled = is_plain and steps.isdisjoint({*roles.rows, *roles.columns})
     return not along_rows or (bool(roles.rows) and not is_tiled)
 
 
 def _for_operands(cursor: Cursor) -> Iterator[tuple[str, Move]]:
     reason = "each tile would otherwise compute them again"
-    for fold in _folds(cursor.term):
+    for fold in Subterm(cursor.term).folds():
         if is_long_fold(fold.term) and fold.operands():
             name = label(fold.term)
             yield f"store for {name}", partial(_store, "store-operands", reason, fold=name)
@@ -228,15 +145,26 @@ def _for_operands(cursor: Cursor) -> Iterator[tuple[str, Move]]:
         # Tiles pack what they reuse, and follow any other operands if those all lie one way.
         found = [read for read in found if all(read.varies(loop.index) for loop in nest.loops)]
         is_mixed = any(_apart(read, cursor) < LINE_BYTES for read in found)
+        # A square tile transposes only one read in registers.
+        order = source_order(nest, {}) if sum(read.trips for read in found) > 1 else None
+        if order and order != list(nest.loops) and not is_mixed:
+            yield "transpose last", partial(_transpose_last, order=[loop.name for loop in order])
         found = found if is_mixed and not is_product(nest) else []
     reason = "a transposed copy is read along its rows"
     for name in sorted({r.array.name for r in found if _apart(r, cursor) >= LINE_BYTES}):
         yield f"copy {name}", partial(_store, "pack", reason, array=name, memory="global")
 
 
+def _transpose_last(cursor: Cursor, order: list[str]) -> None:
+    reason = "it is computed the way that its operands lie, and only then transposed"
+    cursor.do("interchange", label(cursor.term), reason, order=order)
+    cursor.do("index-form", None)
+
+
 def _apart(read: Read, cursor: Cursor) -> int:
-    """The bytes that its innermost loop steps through a large array, or else 0."""
-    index = loop_of(read.loops[-1])[0].index if read.loops and is_loop(read.loops[-1]) else None
+    """The bytes that its innermost long loop steps through a large array, or else 0."""
+    loop = next((v for v in reversed(read.loops) if not is_call(v, FOLD) or is_long_fold(v)), None)
+    index = loop_of(loop)[0].index if loop and is_loop(loop) else None
     is_far = read.array in cursor.term.free and is_large(read.array, cursor.machine)
     if not (is_far and index and read.varies(index)) or has_array(read.term.type):
         return 0
@@ -247,18 +175,13 @@ def _store(rule: str, reason: str, cursor: Cursor, **parameters: str) -> None:
     cursor.do(rule, label(cursor.term), reason, False, **parameters)
 
 
-def _roles(fold: Subterm) -> Roles:
-    step = loop_of(fold.term)[0].index
-    operands = [read.offset.symbols for read in reads(fold.term) if read.varies(step)]
-    return Roles.of(fold.indices, operands)
-
-
 def _reduced_products(stage: Term) -> Iterator[tuple[Subterm, list[Call]]]:
     """Each contraction that has a fold among its rows or columns, with the folds around it."""
-    for fold in _folds(stage):
+    for fold in Subterm(stage).folds():
         around = [loop for loop in fold.loops if loop.op is FOLD]
-        if around and is_long_fold(fold.term) and not fold.guards and (roles := _roles(fold)).rows:
-            sides = {*roles.rows, *roles.columns}
+        if around and is_long_fold(fold.term) and not fold.guards:
+            roles = Roles.around(fold.term, fold.indices)
+            sides = {*roles.rows, *roles.columns} if roles.rows else ()
             if any(loop_of(loop)[0].index in sides for loop in around):
                 yield fold, around
 

@@ -10,13 +10,21 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from lift.analysis.accesses import SHORT_FOLD, NestReads, Read, trip_count, widest_bytes
+from lift.analysis.accesses import SHORT_FOLD, NestReads, Read, trip_count
 from lift.analysis.contractions import partners
-from lift.analysis.cost import ADDRESSING, SLACK, Work, arithmetic, fits_cache, packing
+from lift.analysis.cost import (
+    ADDRESSING,
+    SLACK,
+    Work,
+    arithmetic,
+    fits_cache,
+    packing,
+    vector_widths,
+)
 from lift.analysis.locality import gathers, is_dense, is_shuffled, step_stride
 from lift.analysis.masks import unmasked
 from lift.ir.memo import cached_property
-from lift.ir.nests import VECTOR_WIDTHS, Loop, Nest, loop_of, vector_obstacle
+from lift.ir.nests import Loop, Nest, loop_of, vector_obstacle
 from lift.ir.patterns import FOLD
 from lift.ir.primitives import is_call, is_read
 from lift.ir.terms import Term, Var, binders
@@ -76,9 +84,8 @@ class Costs(NestReads):
         self._folds = liftable_folds(Nest((), tuple(loops), body))
         self.has_long_fold = self.depth > SHORT_FOLD and bool(self._folds)
         """Whether there is a fold that is worth a register tile."""
-        most = self.machine.vector_bytes // widest_bytes(body)
-        self.widths = [width for width in VECTOR_WIDTHS if width <= most]
-        self.lanes = max(self.widths, default=1)
+        self._widths = vector_widths(body, self.machine)
+        self.lanes = self._widths[-1]
         self._local = set(binders(body))
 
     @cached_property
@@ -163,7 +170,7 @@ class Costs(NestReads):
         # Compilers load ahead, and spill if an eighth of the registers isn't left for that.
         spare = self.machine.registers * 7 // 8 - 2 * (self.operations > 1.5 * self.depth)
         most = 8 if self.has_long_fold or along in self._local else 1
-        widths = [width for width in self.widths if width < 2 * count]
+        widths = [width for width in self._widths[1:] if width < 2 * count]
         if along.name in self.varying:
             # The steps of a fold that fill no tile run in scalars, and they may be all of it.
             most, widths = 1 if along in self._local else most, widths[-1:]
@@ -187,7 +194,7 @@ class Costs(NestReads):
             stride = read.offset.stride(along) if runs.get(read) == 1 and not chain else None
             if stride and stride.constant and is_shuffled(stride.constant, lanes):
                 work.vector_loads += count * vectors * abs(stride.constant)
-                work.operations += count * vectors * abs(stride.constant)
+                work.shuffle(count * vectors, stride.constant)
             elif read in runs:
                 work.load_vectors(count * vectors, lanes, runs[read])
             else:
@@ -217,8 +224,8 @@ class Costs(NestReads):
         before = copies + gathers(self, index) * self.machine.rates.gather
         runs |= dict.fromkeys(packed, math.inf)
         # In a row's last vector, if it isn't whole, each lane is loaded and stored on its own.
-        lone = 1 + sum(read.trips for read in dense if read not in packed)
-        ragged = self.elements / loop.extent * lone * machine.rates.scatter
+        lone = Work(gathers=sum(read.loads for read in dense if read not in packed), scatters=1)
+        ragged = self.elements / loop.extent * lone.cycles(machine)
         is_innermost = all(inner.extent == 1 for inner in self.loops[self.loops.index(loop) + 1 :])
         divided = [v for v in self.loops if any(r.offset.stride(v.index) is None for r in self.hot)]
         for shape in self._shapes(index, loop.extent):
