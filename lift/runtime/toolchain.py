@@ -31,6 +31,8 @@ _OPTIONAL_FLAGS = (
     "-mprefer-vector-width=512",
     # Where GCC 12 vectorises a loop with x86's gathers, it can give one the wrong mask.
     "-mtune-ctrl=^use_gather,^use_gather_2parts,^use_gather_4parts",
+    # It also makes the lanes of a gather of integers into vectors of one, and joins those slowly.
+    "-fno-tree-slp-vectorize",
     _OPENMP,
 )
 # The parallel region makes a compiler that accepts -fopenmp show that it has the library too.
