@@ -168,6 +168,13 @@ def test_lengths_that_must_be_equal_are_one_size(vary):
         compiled(numbers(23, 65), B)
 
 
+def test_a_fold_over_joined_rows_reads_them_in_whole_vectors():
+    compiled = lift.parse("def f(x) = Sum(Join(x))").compile(numbers(3, 4), target="c", vary=True)
+    assert "lift_remainder" not in compiled.source
+    for shape in (0, 5), (5, 0), (7, 3), (301, 67):
+        assert compiled(x := numbers(*shape)) == x.sum()
+
+
 def test_a_pipeline_of_stencils_has_strips_and_jammed_rows():
     source = """def rows(a) = a >> Slide2D(3, 1) >> Map2D(w => Sum(Join(w)))
       def f(a: [H][W]Int) = a >> rows >> Pad2D(1, 2, Clamp) >> rows"""

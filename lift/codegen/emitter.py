@@ -280,7 +280,11 @@ class Lanes(Emitter):
             return ir.Constant(wrapped_int(value.constant), INT)
         if not self.varies(value):
             return self.cast(self.index(value), INT)
-        stride = self._stride(value)
+        stride, atom = self._stride(value), value.atom
+        if isinstance(atom, Operation) and atom.operator in ("Min", "Max"):
+            sides = atom.left, atom.right
+            if all(side.within(*INT.limits) for side in sides):
+                return self.op(atom.operator, list(map(self.index_value, sides)), INT)
         if stride is None or stride.constant is None:
             return vector([self.index_value(self._in_lane(value, k)) for k in range(self.width)])
         steps = vector([self.index_value(stride * k) for k in range(self.width)])

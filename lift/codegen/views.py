@@ -71,7 +71,7 @@ class View:
         return replace(
             self,
             axes=self.axes[:depth] + axes + self.axes[depth + len(indices) :],
-            offset=recombine(self.offset.substitute(values)),
+            offset=recombine(self.offset.substitute(values), [a.extent for a in self.axes]),
             guards=tuple(guard for guard in guards if not decide(guard)),
         )
 

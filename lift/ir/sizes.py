@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any, Literal
@@ -277,13 +277,17 @@ def divide_terms(a: Size, b: Size) -> tuple[Size, Size]:
     return quotient, a - quotient * b
 
 
-def recombine(offset: Size) -> Size:
-    """Join the digits of an index again, as in `i / n * n + i % n`, if that is simpler."""
+def recombine(offset: Size, lengths: Collection[object] = ()) -> Size:
+    """Join the digits of an index again, as in `i / n * n + i % n`, if that is simpler.
+
+    `n` must be positive, as the `lengths` of an array are wherever one of its elements is in use.
+    """
 
     def expand(atom: Atom) -> Size:
-        if isinstance(atom, Operation) and atom.operator == "%" and atom.right.within(1, math.inf):
-            return atom.left - atom.left // atom.right * atom.right
-        return size(atom)
+        if not (isinstance(atom, Operation) and atom.operator == "%"):
+            return size(atom)
+        is_positive = atom.right.within(1, math.inf) or atom.right in lengths
+        return atom.left - atom.left // atom.right * atom.right if is_positive else size(atom)
 
     if not any(offset.operations()):
         return offset

@@ -65,7 +65,7 @@ def peel_borders(cursor: Cursor, nest: Nest, costs: Costs) -> bool:
 def _plain_part(loop: Loop, body: Term, lanes: int) -> list[int] | None:
     """The start and the length of the whole vectors that need no tests.
 
-    A short row may have none. It is then cut only where its whole vectors end.
+    A row may have none. It is then cut only where its whole vectors end.
     """
     whole = loop.extent // lanes
     for left, right in itertools.product(range(_MAX_BORDER_VECTORS + 1), repeat=2):
@@ -75,7 +75,7 @@ def _plain_part(loop: Loop, body: Term, lanes: int) -> list[int] | None:
             part = substitute(body, {loop.index: Idx(size(inner) + first)})
             if not _border_tests(inner, without_settled_branches(part), lanes):
                 return [first, count]
-    return [0, whole * lanes] if whole <= _MAX_BORDER_VECTORS and loop.extent % lanes else None
+    return [0, whole * lanes] if loop.extent % lanes else None
 
 
 def _border_tests(index: Var, body: Term, lanes: int) -> int:
