@@ -19,6 +19,8 @@ from lift.verification.limits import Allowance, TooLargeError, seconds_left
 from lift.verification.reals import as_intervals, over_the_reals
 
 _LIMIT = Span(Source("the limit on rounds", ""), 0, 0)
+_BETWEEN_LOOKS = 64
+"""Units of work. A look at the clock is a system call, and takes as long as a unit."""
 _BATCHED = 2000
 """The elements that NumPy computes in the time that the interpreter takes over one term."""
 _INTERVAL_COST = 4
@@ -52,8 +54,10 @@ class Runner:
 
         class Metered(Evaluator):
             def evaluate(self, term: Term, picks: Picks = ()) -> Any:
-                allowance.left -= cost * (1 + math.prod(self.batch) // _BATCHED)
-                if allowance.left < floor or not seconds_left():
+                work = cost * (1 + math.prod(self.batch) // _BATCHED)
+                is_due = allowance.left % _BETWEEN_LOOKS < work
+                allowance.left -= work
+                if allowance.left < floor or (is_due and not seconds_left()):
                     raise TooLargeError
                 return super().evaluate(term, picks)
 

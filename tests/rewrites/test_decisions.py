@@ -40,7 +40,9 @@ def walk(program, inputs, target, random, steps=3):
 
 
 @pytest.mark.parametrize("seed", range(WALKS))
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", [*NAMES[::2], *(pytest.param(name, marks=pytest.mark.slow) for name in NAMES[1::2])]
+)
 def test_on_a_cpu(name, seed):
     random = Random(f"{name} {seed}")
     inputs = inputs_of(name, random.choice([4, 5, 8]))
