@@ -207,8 +207,10 @@ def _fold(frame: Frame, term: Call) -> Value:
     if is_elementwise_fold(term) and isinstance(term.type, Array):
         element = term.type.element
         return Elements(lambda i: frame.universe.folded(_of_element(loop, i), element, frame.side))
+    if term.op in p.FOLDS and is_call(first := term.args[1], *p.FOLDS):
+        loop = frame.universe.chained(frame.loop(first), loop)
     result = frame.universe.folded(loop, term.type, frame.side)
-    if not _continues(term):
+    if not _continues(term) or is_call(term.args[1], *p.FOLDS):
         return result
 
     def inner(state: Value, k: Size) -> Loop:

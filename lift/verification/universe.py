@@ -153,6 +153,15 @@ class Universe:
             )
         return z3.Or(*reasons, self.differ(a.what, b.what, a.type))
 
+    def chained(self, first: Loop, second: Loop) -> Loop:
+        """A fold that starts from the result of another takes the steps of both, in turn."""
+
+        def step(state: Value, t: Size) -> Value:
+            is_first = self.numbers.size(t) < self.numbers.size(first.count)
+            return self.choose(is_first, first.step(state, t), second.step(state, t - first.count))
+
+        return Loop(first.count + second.count, first.start, step)
+
     def flattened(
         self,
         outer: Loop,

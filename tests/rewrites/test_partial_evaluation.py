@@ -177,6 +177,7 @@ def test_a_linear_loop_over_bits_becomes_tables(source, expected):
     data = integers(777, dtype=np.uint8)
     compiled = compile_small(f"def f(data: [N]UInt8) = {source}", data)
     assert "bit-tables" in rules_of(compiled)
+    assert ("peel-fold" in rules_of(compiled)) == source.startswith("data")
     np.testing.assert_array_equal(compiled(data), expected(data))
 
 

@@ -152,7 +152,8 @@ class _Sampler:
         """Each one's samples, and those among them in which one of its own bits is set."""
 
     def run(self, loop: Call) -> Any:
-        state, step = self._input(start_of(loop)), step_of(loop)
+        start, step = start_of(loop), step_of(loop)
+        state = self._value(start) if self._values else self._input(start)
         assert isinstance(step, Lam)
         for k in range(literal_value(loop.args[0])):
             self._values[step.params[0]] = state
@@ -194,6 +195,8 @@ class _Sampler:
             return tuple(map(self._value, term.args))
         if is_call(term, IF):
             return _chosen(*map(self._value, term.args))
+        if isinstance(term, Call) and is_short_on_integers(term):
+            return self.run(term)
         is_exact = term.type == BOOL or _is_integers(term.type)
         if isinstance(term, Call) and term.op.meaning and is_exact:
             operands = [self._value(arg) for arg in term.args]

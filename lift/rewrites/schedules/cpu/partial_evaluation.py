@@ -4,25 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lift.analysis.accesses import frequency
+from lift.analysis.accesses import frequency, is_long_fold
 from lift.analysis.cost import Work, arithmetic
 from lift.ir.machine import Machine
 from lift.ir.patterns import GENERATE
 from lift.ir.primitives import IN_RANGE, is_call
 from lift.ir.scalars import DIV, MOD
-from lift.ir.terms import Call, Term
+from lift.ir.terms import Call, Term, walk
 from lift.ir.types import INT, has_array
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.bit_tables import by_tables, is_short_on_integers
 from lift.rewrites.rules.tabulation import repeated_in
 from lift.rewrites.rules.unrolling import has_steps, written_out
-from lift.rewrites.runs import step_of
-from lift.rewrites.schedules.cursor import Cursor
+from lift.rewrites.runs import step_of, steps_of
+from lift.rewrites.schedules.cursor import Cursor, label, run_once
 from lift.rewrites.strategy import Strategy
 
 _WORTH_COMPILING = 1 / 4
 """Written-out steps take longer to compile, so they must save this part of what time is left."""
+_SLICE = 4
 
 
 @Strategy
@@ -31,6 +32,8 @@ def specialise_steps(derivation: Derivation) -> Derivation:
     cursor = Cursor(derivation)
     for stage, _ in cursor.stages():
         cursor.stage = stage.name
+        for fold in filter(is_long_fold, run_once(cursor.term)):
+            cursor.tries(_slice, fold)
         while any(cursor.tries(_specialise, *each) for each in _loops(cursor.term)):
             pass
     is_changed = cursor.derivation is not derivation
@@ -77,6 +80,23 @@ def _look_up(cursor: Cursor, loop: Call, runs: float, apart: float) -> bool:
     if not cursor.decide(loop.op.name, "bit tables", pays, either):
         return False
     cursor.at("bit-tables", loop, "a byte's steps are then one read")
+    return True
+
+
+def _slice(cursor: Cursor, fold: Call) -> bool:
+    """A long fold of table look-ups waits for each. If a few steps together are one short loop with
+    tables, their look-ups don't wait for one another."""
+    name, count = label(fold), steps_of(fold).constant
+    has_bits = any(map(is_short_on_integers, walk(step_of(fold))))
+    if not (count and has_bits and arithmetic(fold) >= cursor.machine.grain):
+        return False
+    reason = f"the look-ups of {_SLICE} steps then overlap"
+    if name in cursor.varying_loops or not cursor.decide(name, "slice", True, either):
+        return False
+    if rest := count % _SLICE:
+        cursor.do("peel-fold", name, reason, first=count - rest, rest=cursor.fresh(f"{name}_rest"))
+    cursor.split(name, _SLICE, "slice", reason)
+    cursor.do("bit-tables", name, reason)
     return True
 
 
