@@ -45,7 +45,7 @@ def test_the_equation_that_a_rule_in_python_shows_is_true(python):
     shown = rules_of(load_text(source))["shown"]
     for schema in schemas_of(shown.text):
         # Some of these left sides can't match, so both sides run as written, like a scale model's.
-        findings = search(Instances(shown, [replace(schema, scale={0: 0})]), 30)
+        findings = search(Instances(shown, [replace(schema, scale={0: 0})]), 60)
         assert not findings.failure, str(findings.failure.counterexample())
         assert findings.cases >= 5, findings.refusals
 
