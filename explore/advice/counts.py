@@ -197,7 +197,7 @@ class _Tally:
                 self.block(prepare + body, replace(domain, has_open_loop=True), tasks)
                 delay = _carried_delay(prepare + body)
                 self.totals["chain"] += delay * domain.count() / tasks
-            case ir.If(_, then, has_fallback=True):
+            case ir.If(_, then, has_fallback=True) | ir.Subroutine(then):
                 self.block(then, domain, tasks)
             case ir.If(test, then, otherwise):
                 guess = 0.5 if otherwise else float(not _is_rare(statement))

@@ -3,8 +3,12 @@
 import numpy as np
 import pytest
 from backends import AVX2, whole_numbers
+from given_peaks import derived
 
 import lift
+from explore.advice.counts import count_kernels
+from lift.codegen.build import build_module
+from lift.codegen.dialects import OpenCL
 from lift.driver.targets import OpenCLTarget
 from lift.runtime.devices import opencl_device
 
@@ -38,3 +42,9 @@ def test_whole_tiles_and_short_loops_stay_in_their_kernel(columns, steps):
     code = lift.parse(NEST.format(DOT)).emit(A, B, target=OpenCLTarget(opencl_device(), AVX2))
     assert "tile_9" in code
     assert "_part0(" not in code
+
+
+def test_the_work_of_a_tile_is_counted_wherever_it_is():
+    function = derived(NEST.format(DOT), whole_numbers(96, 200), whole_numbers(93, 200)).function
+    counts = count_kernels(build_module(function, AVX2, dialect=OpenCL()), AVX2)
+    assert sum(each.operations for each in counts) == pytest.approx(2 * 96 * 93 * 200, rel=0.1)
