@@ -181,6 +181,21 @@ def test_a_linear_loop_over_bits_becomes_tables(source, expected):
     np.testing.assert_array_equal(compiled(data), expected(data))
 
 
+def test_a_fold_that_may_be_regrouped_is_not_sliced():
+    source = """def f(xs: [N]Int) =
+      Fold(N, 0, (a, k) => BitXor(a, Iterate(3, c => BitXor(c, 2 * c), xs[k])))"""
+    compiled = compile_small(source, xs := integers(777))
+    assert "peel-fold" not in rules_of(compiled)
+    assert compiled(xs) == np.bitwise_xor.reduce(xs ^ 2 * xs ^ 4 * xs ^ 8 * xs)
+
+
+def test_nested_loops_over_bits_are_not_sampled_without_end():
+    source = """def f(xs: [1]Int) =
+      Iterate(64, a => Iterate(64, b => Iterate(64, c => BitXor(c, 2 * c), b), a), xs[0])"""
+    with pytest.raises(RewriteError, match="too many steps"):
+        lift.parse(source).rewrite("bit-tables", at=0)
+
+
 @pytest.mark.parametrize(
     "step",
     [

@@ -33,7 +33,6 @@ from lift.ir.terms import (
     Binding,
     Call,
     Idx,
-    Lam,
     Let,
     Term,
     Var,
@@ -49,6 +48,8 @@ from lift.rewrites.runs import start_of, step_of
 
 _MOST_STEPS = 64
 """A step for each bit of the widest integer."""
+_MOST_NESTED_STEPS = 512
+"""Those of the loops inside it too, each of which takes its time to compile."""
 _MOST_INPUT_BITS = 256
 """Their 32 tables of `Int`s are all that a first-level cache holds."""
 _SHIFTS = OPERATIONS["ShiftRight"], OPERATIONS["ShiftLeft"]
@@ -146,7 +147,7 @@ class _Sampler:
     """A value is an array: at inputs that are all zero, and then at each of their bits in turn."""
 
     def __init__(self, loop: Call) -> None:
-        self._outer, self._used = step_of(loop).free, 1
+        self._outer, self._used, self._steps = step_of(loop).free, 1, 0
         self._values: dict[Term, Any] = {}
         self.inputs: dict[Term, tuple[Values, slice]] = {}
         """Each one's samples, and those among them in which one of its own bits is set."""
@@ -154,8 +155,10 @@ class _Sampler:
     def run(self, loop: Call) -> Any:
         start, step = start_of(loop), step_of(loop)
         state = self._value(start) if self._values else self._input(start)
-        assert isinstance(step, Lam)
-        for k in range(literal_value(loop.args[0])):
+        self._steps += (count := literal_value(loop.args[0]))
+        if self._steps > _MOST_NESTED_STEPS:
+            raise RewriteError("it takes too many steps")
+        for k in range(count):
             self._values[step.params[0]] = state
             state = self._value(instantiate(step, step.params[0], *[idx(k)] * (loop.op is p.FOLD)))
         return state

@@ -15,6 +15,7 @@ from lift.ir.types import INT, has_array
 from lift.rewrites.decisions import either
 from lift.rewrites.derivation import Derivation, Site
 from lift.rewrites.rules.bit_tables import by_tables, is_short_on_integers
+from lift.rewrites.rules.folds import regroupable
 from lift.rewrites.rules.tabulation import repeated_in
 from lift.rewrites.rules.unrolling import has_steps, written_out
 from lift.rewrites.runs import step_of, steps_of
@@ -85,14 +86,17 @@ def _look_up(cursor: Cursor, loop: Call, runs: float, apart: float) -> bool:
 
 def _slice(cursor: Cursor, fold: Call) -> bool:
     """A long fold of table look-ups waits for each. If a few steps together are one short loop with
-    tables, their look-ups don't wait for one another."""
+    tables, their look-ups don't wait for one another. One that may be regrouped does better in
+    vectors and on several cores."""
     name, count = label(fold), steps_of(fold).constant
     has_bits = any(map(is_short_on_integers, walk(step_of(fold))))
     if not (count and has_bits and arithmetic(fold) >= cursor.machine.grain):
         return False
-    reason = f"the look-ups of {_SLICE} steps then overlap"
-    if name in cursor.varying_loops or not cursor.decide(name, "slice", True, either):
+    if name in cursor.varying_loops or regroupable(fold, cursor.exact):
         return False
+    if not cursor.decide(name, "slice", True, either):
+        return False
+    reason = f"the look-ups of {_SLICE} steps then overlap"
     if rest := count % _SLICE:
         cursor.do("peel-fold", name, reason, first=count - rest, rest=cursor.fresh(f"{name}_rest"))
     cursor.split(name, _SLICE, "slice", reason)
