@@ -34,6 +34,8 @@ def polls_in(statements: ir.Block, sizes_vary: bool) -> Polls:
 
     def unwatched(loop: Loop, each: float) -> float:
         """At most how many operations it does with no look."""
+        if isinstance(loop, ir.While) and loop in in_groups:
+            return each
         trips = most_trips(loop, _VARYING_LENGTH if sizes_vary else math.inf)
         total = trips and trips * max(1, each)
         if isinstance(loop, ir.Grid):
