@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 
 from lift.analysis.estimate import estimate
 from lift.ir.activity import unwatched
@@ -38,15 +39,17 @@ def make_cheapest(
     Only the cursor's stage is priced, with those in `also` and any that a move splits off. That is
     done at typical sizes, so a move that can't be proved for all of them gives way to the next.
     """
-    moves, start = {AS_IT_IS: lambda _: None, **moves}, alone(cursor, also)
+    usual, start = moves.get(AS_IT_IS, lambda _: None), alone(cursor, also)
+    others = {name: partial(affordably, move=m) for name, m in moves.items() if name != AS_IT_IS}
+    moves = {AS_IT_IS: usual, **others}
     with unwatched():
         trials = {name: start.trial() for name in moves}
-        made = [name for name, trial in trials.items() if trial.tries(affordably, moves[name])]
+        made = [name for name, trial in trials.items() if trial.tries(moves[name])]
         cycles = {name: _price(rest(trials[name])) if made[1:] else 1 for name in made}
     ranked = sorted(cycles, key=cycles.__getitem__) or [AS_IT_IS]
     ratios = {name: each / cycles[ranked[0]] for name, each in cycles.items()}
     for name in cursor.decide(loop, what, ranked[0], ratios.copy), *ranked:
-        if cursor.tries(affordably, moves[name]):
+        if cursor.tries(moves[name]):
             return name
     raise RewriteError(f"no move suits the loop {loop}")
 
