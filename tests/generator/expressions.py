@@ -108,7 +108,8 @@ class Expressions:
         return Value(f"{xs}[{index}]", xs.element, xs.bound)
 
     def _array(self, type: Array, scope: Scope) -> Value:
-        n, arrays = int(type.length), self._arrays(scope)
+        # Padding one array may need an element that is made by padding it again.
+        n, arrays = int(type.length), self._arrays(scope) if scope.depth > -20 else []
         alike = [xs for xs in arrays if xs.element == type.element]
         if alike and self._chance(0.5):
             return self.resized(self._recent(alike), n, scope)
@@ -273,7 +274,7 @@ class Expressions:
         added = self.random.choice([0, 1, 2, 2, 3, 4, 11]) if added is None else added
         left, mode = self.random.randint(0, added), self.random.choice(_PAD_MODES)
         if xs.length == 0 or self._chance(0.3):
-            mode = str(self._start(shape_of(xs.type)[1], replace(scope, depth=0)))
+            mode = str(self._start(shape_of(xs.type)[1], replace(scope, depth=min(scope.depth, 0))))
         type = array_of([xs.length + added], xs.element)
         return xs.then(f"Pad({self._size(left)}, {added - left}, {mode})", type)
 
