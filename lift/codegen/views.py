@@ -12,16 +12,7 @@ from lift.codegen.loops import Buffer, Expr, Variable
 from lift.ir import patterns as p
 from lift.ir.nests import Layout
 from lift.ir.prover import Comparison, compare, decide
-from lift.ir.sizes import (
-    OPERATORS,
-    Atom,
-    Size,
-    Symbol,
-    maximum,
-    minimum,
-    recombine,
-    size,
-)
+from lift.ir.sizes import OPERATORS, Atom, Size, Symbol, maximum, minimum, recombine, size
 from lift.ir.terms import Var
 from lift.ir.types import Scalar, Type, array_of, shape_of
 from lift.ir.varying import Length, plain, product

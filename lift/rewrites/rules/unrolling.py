@@ -59,11 +59,7 @@ class _PartialEvaluator(Converter):
     count = 0
 
     def steps(self, loop: Call) -> Term:
-        limit, step, state = (
-            loop.args[0],
-            step_of(loop),
-            self.term(start_of(loop)),
-        )
+        limit, step, state = loop.args[0], step_of(loop), self.term(start_of(loop))
         while self.count <= MOST_STEPS:
             state = self.named(state, "step")
             bound = self._call(limit, state) if loop.op is p.WHILE else limit
