@@ -302,6 +302,34 @@ def test_a_stencil_is_stored_for_a_reader_that_would_break_its_vectors(reader, t
     assert_array_equal(compiled(image), truth(correlate(image, weights)))
 
 
+@pytest.mark.parametrize(
+    ("fold", "truth", "dtype"),
+    [
+        ("Reduce(Max, 2)", lambda w: w.max((2, 3), initial=2), np.uint8),
+        ("Reduce(Min, Inf)", lambda w: w.min((2, 3)), np.float32),
+        ("Map(x => Int(x) * Int(x)) >> Sum", lambda w: (w.astype(int) ** 2).sum((2, 3)), np.uint8),
+    ],
+)
+def test_a_window_is_separated_whatever_its_operator(fold, truth, dtype):
+    image = np.random.default_rng(0).integers(0, 256, (23, 75)).astype(dtype)
+    image[9, 9] = np.nan if dtype is np.float32 else 0
+    source = f"image >> Pad2D(2, 2, Reflect) >> Slide2D(5, 1) >> Map2D(Join >> {fold})"
+    compiled = compile_for(AVX2, source, image)
+    assert "separate" in rules_of(compiled)
+    assert_array_equal(
+        compiled(image), truth(sliding_window_view(np.pad(image, 2, "reflect"), (5, 5)))
+    )
+
+
+def test_windows_that_lie_apart_are_not_separated():
+    image = whole_numbers(40, 80)
+    compiled = compile_for(
+        AVX2, "image >> Slide2D(8, 8) >> Map2D(Join >> Reduce(Max, -Inf))", image
+    )
+    assert "separate" not in rules_of(compiled)
+    assert_array_equal(compiled(image), image.reshape(5, 8, 10, 8).max((1, 3)))
+
+
 def test_strips_of_scans_have_rows_for_all_the_lanes():
     program = "xs >> Map(Scan(Add, 0)) >> Map(Slide(3, 1) >> Map(w => w[2] - w[0]))"
     compiled = compile_for(AVX2, program, xs := whole_numbers(256, 512))

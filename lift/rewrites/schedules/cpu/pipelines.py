@@ -10,15 +10,15 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from lift.analysis.accesses import reads, trip_count
+from lift.analysis.accesses import longest, reads, trip_count
 from lift.analysis.contractions import reuses
 from lift.analysis.cost import Work, arithmetic, fits_cache, overlapped, round_trip
 from lift.analysis.locality import transposed_loop
 from lift.ir.errors import RewriteError
 from lift.ir.memo import cached_property
 from lift.ir.nests import Loop, Nest, loop_of
-from lift.ir.patterns import FOLD, GENERATE, SCAN, UNZIP, tabulate
-from lift.ir.primitives import is_call
+from lift.ir.patterns import FOLD, GENERATE, SCAN, UNZIP, length_of, tabulate
+from lift.ir.primitives import indexed, is_call
 from lift.ir.regions import window
 from lift.ir.sizes import Symbol, size
 from lift.ir.terms import Call, Idx, Term, Var, instantiate, unlet, walk
@@ -86,7 +86,10 @@ def _separate(cursor: Cursor) -> None:
     stencil = stencil_of(Nest.of(cursor.term, [GENERATE]))
     if stencil and not cursor.exact and is_call(cursor.term, GENERATE):
         down, across = (int(k.interval[1]) + 1 for k in (stencil.down, stencil.across))
-        pays = down * across >= max(_MIN_SEPARATED, 2 * (down + across))
+        # Where windows lie apart, the first pass makes several rows for each of the result's.
+        rows = longest(length_of(indexed(stencil.read)[0], stencil.axis))
+        steps = down + across * max(1, rows // max(1, stencil.loop.extent))
+        pays = down * across >= max(_MIN_SEPARATED, 2 * steps)
         if cursor.decide(label(cursor.term), "separate", pays, either):
             reason = f"{down} + {across} steps in place of {down} × {across}"
             cursor.do("separate", label(cursor.term), reason, optional=True)
