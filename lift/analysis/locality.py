@@ -31,7 +31,7 @@ MOST_INTERLEAVED = 8
 
 def is_shuffled(stride: int, lanes: int) -> bool:
     """Whether lanes that lie this far apart are picked from whole vectors, and not gathered."""
-    return stride != 1 and abs(stride) <= min(CHANNELS, lanes // 2)
+    return stride != 1 and abs(stride) <= min(MOST_INTERLEAVED, lanes // 2)
 
 
 def is_dense(accesses: Iterable[Access], index: Symbol, stride: int = 1) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 
 from lift.codegen import x86
 from lift.ir.groups import LOCAL_ALIGNMENT
@@ -15,6 +15,9 @@ _INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
 
 OPENCL_LANES = 16
 """The most that OpenCL C's own vectors have. Longer ones are Clang's, as every CPU's driver is."""
+
+_WITHOUT_SSE4A = '#ifdef __SSE4A__\n__attribute__((target("no-sse4a"), flatten))\n#endif\n'
+"""LLVM would shuffle eight bytes with AMD's `insertq`, which takes hundreds of cycles amid AVX."""
 
 VectorType = tuple[Scalar, int]
 
@@ -55,18 +58,18 @@ class Dialect(ABC):
     def header(self, types: Collection[VectorType]) -> list[str]:
         """What comes first: the types that the code uses, and their forms for unaligned access."""
 
-    def subroutine(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
-        """A function that is never inlined."""
+    def subroutine(self, name: str, params: Sequence[str], body: str, widths: Set[int]) -> str:
+        """A function that is never inlined. It has vectors of these `widths`, in bits."""
         head = f"static void {name}({parameter_list(params)})"
-        return f"__attribute__(({self._attributes(vector_bits)}))\n{head} {{\n{body}\n}}"
+        return f"{self._attributes(widths)}\n{head} {{\n{body}\n}}"
 
-    def _attributes(self, vector_bits: int) -> str:
-        return "noinline"
+    def _attributes(self, widths: Set[int]) -> str:
+        return "__attribute__((noinline))"
 
-    def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
+    def kernel(self, name: str, params: Sequence[str], body: str, widths: Set[int]) -> str:
         """A kernel whose body knows its own number as `worker`."""
         # Inlined into a team's loops, a kernel looks rarely run, and GCC spills its accumulators.
-        return self.subroutine(name, ["long worker", *params], body, vector_bits)
+        return self.subroutine(name, ["long worker", *params], body, widths)
 
     @abstractmethod
     def function(self, name: str, scalar: Scalar) -> str:
@@ -119,16 +122,17 @@ class OpenCL(Dialect):
             lines.append(f"typedef {name} __attribute__((aligned({alignment}))) {name}u;")
         return lines
 
-    def _attributes(self, vector_bits: int) -> str:
-        """Without min_vector_width, LLVM splits the widest vectors in two on some processors."""
-        return "noinline" + f", min_vector_width({vector_bits})" * (vector_bits > 256)
+    def _attributes(self, widths: Set[int]) -> str:
+        # Without min_vector_width, LLVM splits the widest vectors in two on some processors.
+        wide = f", min_vector_width({most})" if (most := max(widths, default=0)) > 256 else ""
+        return _WITHOUT_SSE4A * (64 in widths) + f"__attribute__((noinline{wide}))"
 
-    def kernel(self, name: str, params: Sequence[str], body: str, vector_bits: int) -> str:
+    def kernel(self, name: str, params: Sequence[str], body: str, widths: Set[int]) -> str:
         # In a kernel's own loops PoCL 7 puts barriers, and then loses branches that are inside
         # them. It leaves other functions alone.
         args = ", ".join(["get_global_id(0)", *parameter_names(params)])
         return (
-            f"{super().kernel(f'{name}_worker', params, body, vector_bits)}\n\n"
+            f"{super().kernel(f'{name}_worker', params, body, widths)}\n\n"
             f"kernel void {name}({parameter_list(params)}) {{\n  {name}_worker({args});\n}}"
         )
 

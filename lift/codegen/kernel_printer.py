@@ -61,7 +61,7 @@ class KernelPrinter:
         self._lines: list[str] = []
         self._subroutines: list[str] = []
         self._depth = 1
-        self._vector_bits = 0
+        self._widths: set[int] = set()
         self._global = frozenset(kernel.buffers)
         self._own, statements = kernel.piece.buffers - self._global, kernel.piece.statements
         self._can_stop = module.fault is not None and self._runs_on_cpu()
@@ -96,7 +96,7 @@ class KernelPrinter:
     # What a GPU does otherwise
 
     def _whole(self, params: Sequence[str], body: str) -> str:
-        return self._dialect.kernel(self._kernel.name, params, body, self._vector_bits)
+        return self._dialect.kernel(self._kernel.name, params, body, self._widths)
 
     def _runs_on_cpu(self) -> bool:
         return True
@@ -214,7 +214,7 @@ class KernelPrinter:
         outer, self._lines, self._depth = (self._lines, self._depth), [], 1
         self._block(subroutine.body)
         name, body = f"{self._kernel.name}_part{len(self._subroutines)}", "\n".join(self._lines)
-        text = self._dialect.subroutine(name, list(params.values()), body, self._vector_bits)
+        text = self._dialect.subroutine(name, list(params.values()), body, self._widths)
         self._subroutines.append(text)
         self._lines, self._depth = outer
         self._line(f"{name}({', '.join(params)});")
@@ -242,7 +242,8 @@ class KernelPrinter:
     # Expressions
 
     def _type(self, value: Expr) -> str:
-        self._vector_bits = max(self._vector_bits, value.lanes * value.type.bits)
+        if value.lanes > 1:
+            self._widths.add(value.lanes * value.type.bits)
         return self._operations.type(value.type, value.lanes)
 
     def _pointer(self, buffer: Buffer, type: str) -> str:

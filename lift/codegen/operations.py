@@ -376,10 +376,20 @@ class Operations:
         if name == "Sqrt":
             on_x86 = x86.root(result, lanes)
         elif name == "PopCount" and is_c:
-            on_x86 = x86.pop_count(result, lanes, type)
+            return conditional(x86.pop_count(result, lanes, type), self._pop_count(result, lanes))
         elif name == "PairDot":
             on_x86 = x86.pair_dot(lanes, type)
         return conditional(on_x86, self._by_lane(name, types, result, lanes))
+
+    def _pop_count(self, scalar: Scalar, lanes: int) -> str:
+        """Neighbouring counts are added in ever wider fields, in words that hold several lanes."""
+        word = SCALARS[f"UInt{min(64, scalar.bits * lanes)}"]
+        words = self.type(word, scalar.bits * lanes // word.bits)
+        lines = [f"{words} x = ({words})a;"]
+        for width in (1 << k for k in range(scalar.bits.bit_length() - 1)):
+            mask = f"{word.limits[1] // ((1 << width) + 1):#x}u"
+            lines.append(f"x = (x & {mask}) + (x >> {width} & {mask});")
+        return "\n".join([*lines, f"return ({self.type(scalar, lanes)})x;"])
 
     def _saturate(self, source: Scalar, target: Scalar, lanes: int) -> str:
         """Floats as integers. Only those in range are converted, since C leaves the rest open."""

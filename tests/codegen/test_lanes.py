@@ -149,3 +149,26 @@ def test_bools_that_stay_in_registers_or_are_only_copied(target):
     odd, copied = run(source, stored.view(bool), target=target)
     np.testing.assert_array_equal(odd.view(np.uint8), (stored > 0).sum(0) % 2)
     np.testing.assert_array_equal(copied.view(np.uint8), stored > 0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.uint64])
+def test_the_bits_of_each_lane_are_counted_apart(dtype):
+    bits = np.random.default_rng(0).bytes(32 * np.dtype(dtype).itemsize)
+    xs = np.frombuffer(bits, dtype) | np.repeat([0, -1, 0, 0], 8).astype(dtype)
+    parts = (
+        f"Generate(32 / {n}, i => GenerateVec({n}, j => PopCount(xs[{n} * i + j])))" for n in (2, 8)
+    )
+    for counts in run(f"def f(xs) = ({', '.join(parts)})", xs, target="c"):
+        np.testing.assert_array_equal(counts.ravel(), np.bitwise_count(xs.view(f"u{xs.itemsize}")))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("stride", "lanes"), [(6, 16), (-5, 16), (3, 8)])
+def test_bytes_a_few_apart_are_shuffled_out_of_whole_vectors(stride, lanes, target):
+    xs, first = np.arange(200, dtype=np.uint8), 199 if stride < 0 else 3
+    body = f"xs[{first} + {stride} * ({lanes} * i + j)]"
+    program = lift.parse(f"def f(xs) = Join(Generate(2, i => GenerateVec({lanes}, j => {body})))")
+    compiled = program.compile(xs, target=target)
+    assert "lift_shuffle" in compiled.source
+    assert ("no-sse4a" in compiled.source) == (target == "opencl" and lanes == 8)
+    np.testing.assert_array_equal(compiled(xs), xs[first::stride][: 2 * lanes])

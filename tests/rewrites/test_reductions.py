@@ -370,3 +370,21 @@ def test_a_varying_number_of_steps_is_shared_too():
     assert_uses(compiled, "spread-fold")
     for xs in (whole_numbers(rows, 5) for rows in (1, 9, 70_001)):
         assert_array_equal(compiled(xs), 5 + xs.sum(0))
+
+
+def test_a_few_long_sums_that_make_one_tile_share_their_steps():
+    xs, ys = whole_numbers(100_003), whole_numbers(100_003, seed=1)
+    source = "Generate(5, p => Zip(xs, ys) >> Map((x, y) => Max(x, Float32(p)) * y) >> Sum)"
+    compiled = compile_for(source, xs, ys, machine=AVX2)
+    assert_uses(compiled, "spread-fold", "parallelise")
+    assert_array_equal(compiled(xs, ys), np.maximum(xs, np.arange(5)[:, None]) @ ys)
+
+
+def test_sums_of_complex_numbers_down_columns_run_in_vectors():
+    zs = whole_numbers(61, 515, 2)
+    squares = "zs >> Map2D(z => [z[0] * z[0] - z[1] * z[1], 2 * z[0] * z[1]])"
+    compiled = compile_for(
+        f"{squares} >> Transpose >> Map(Transpose >> Map(Sum))", zs, machine=AVX2
+    )
+    assert_uses(compiled, "scalarise", "vectorise")
+    assert_array_equal(compiled(zs).view(np.complex64), (zs.view(np.complex64) ** 2).sum(0))

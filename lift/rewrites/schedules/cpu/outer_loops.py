@@ -32,6 +32,7 @@ from lift.rewrites.derivation import Derivation
 from lift.rewrites.rules.folds import liftable_folds
 from lift.rewrites.rules.sinking import copied_stage
 from lift.rewrites.schedules.cpu.moves import TASKS_PER_CORE, parallelise, settle_body
+from lift.rewrites.schedules.cpu.tiles import MAX_ROWS
 from lift.rewrites.schedules.cpu.tiling import pack
 from lift.rewrites.schedules.cursor import Cursor, Part, label, loops_in, reorder
 from lift.rewrites.schedules.storage import is_large
@@ -123,7 +124,7 @@ def fold_moves(cursor: Cursor, nest: Nest) -> Moves:
 
 
 def fold_down_columns(cursor: Cursor, nest: Nest) -> Call | None:
-    """The longest fold, if a small nest runs along the rows that it reads."""
+    """The longest fold, if a small nest runs along the rows that it reads, or is a single tile."""
     elements = math.prod(loop.extent for loop in nest.loops)
     if elements * byte_size(nest.body.type) > cursor.machine.l2_bytes // 8:
         # Each task has results of its own, which must share the cache with its rows.
@@ -135,7 +136,7 @@ def fold_down_columns(cursor: Cursor, nest: Nest) -> Call | None:
         # Its panels are packed before any call, which they couldn't be inside a chunk.
         return None
     strides = (read.stride(loop.index) for read in reads(fold) for loop in nest.loops)
-    return fold if 1 in strides else None
+    return fold if 1 in strides or elements <= MAX_ROWS else None
 
 
 def share_steps(cursor: Cursor, nest: Nest, fold: Call, least: int = _FEWEST_STEPS) -> None:

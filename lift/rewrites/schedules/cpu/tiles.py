@@ -191,7 +191,7 @@ class Costs(NestReads):
         work = Work((self.operations + own * (rows - 1)) * vectors, chain, indexing=ADDRESSING)
         for read in self.reads:
             count = read.loads * (rows if down and read.varies(down.index) else 1)
-            stride = read.offset.stride(along) if runs.get(read) == 1 and not chain else None
+            stride = read.offset.stride(along) if runs.get(read) == 1 else None
             if stride and stride.constant and is_shuffled(stride.constant, lanes):
                 work.vector_loads += count * vectors * abs(stride.constant)
                 work.shuffle(count * vectors, stride.constant)
