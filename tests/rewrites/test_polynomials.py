@@ -162,6 +162,18 @@ def test_powers_keep_their_bound_and_their_special_values(target):
     assert_array_equal(run(power, np.float32([9, 3] * 8), np.float32([0.5, 3] * 8)), [3, 27] * 8)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_whole_powers_are_exact_where_they_can_be_and_else_within_the_bound(dtype):
+    bases = [*range(-7, 8), -0.0, np.inf, -np.inf, np.nan, *np.random.default_rng(0).random(2000)]
+    xs, ys = (dtype(each).ravel() for each in np.meshgrid(bases, range(9)))
+    result, exact = run("Zip(xs, ys) >> Map(Pow)", xs, ys, target="c"), np.longdouble(xs) ** ys
+    is_plain = ~((xs > 0) & (xs < 1))
+    assert_array_equal(result[is_plain], exact[is_plain])
+    assert_array_equal(np.signbit(result[xs == 0]), np.signbit(exact[xs == 0]))
+    result, exact = result[~is_plain], exact[~is_plain]
+    assert (np.abs(result - exact) / np.spacing(dtype(exact))).max() <= BOUNDS["Pow"]
+
+
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="it needs a wider float as truth")
 @pytest.mark.parametrize(
     ("name", "dtype"), [("Atan2", np.float32), ("Atan2", np.float64), ("Pow", np.float64)]
