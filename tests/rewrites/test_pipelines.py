@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lift
 from lift.driver.targets import CTarget
+from lift.ir.errors import RewriteError
 from lift.ir.prover import solver_proves
 from lift.ir.terms import Call
 from lift.runtime.toolchain import c_toolchain
@@ -307,6 +308,7 @@ def test_a_stencil_is_stored_for_a_reader_that_would_break_its_vectors(reader, t
     [
         ("Reduce(Max, 2)", lambda w: w.max((2, 3), initial=2), np.uint8),
         ("Reduce(Min, Inf)", lambda w: w.min((2, 3)), np.float32),
+        ("Map(x => x * x) >> Sum", lambda w: (w * w).sum((2, 3)), np.float32),
         ("Map(x => Int(x) * Int(x)) >> Sum", lambda w: (w.astype(int) ** 2).sum((2, 3)), np.uint8),
     ],
 )
@@ -319,6 +321,17 @@ def test_a_window_is_separated_whatever_its_operator(fold, truth, dtype):
     assert_array_equal(
         compiled(image), truth(sliding_window_view(np.pad(image, 2, "reflect"), (5, 5)))
     )
+
+
+def test_a_window_that_a_test_keeps_in_range_is_not_separated():
+    source = """def f(xs: [H][W]Float32) = Generate(2000, y => Generate(W - 4, x =>
+        Fold(5, 0, (s, a) => Fold(5, s, (t, b) =>
+        Max(t, if H > 2003 then xs[y + a][x + b] else 1)))))"""
+    image = whole_numbers(9, 12)
+    compiled = lift.parse(source).compile(image, target="c", vary=["H"])
+    assert_array_equal(compiled(image), np.ones((2000, 8)))
+    with pytest.raises(RewriteError, match="nothing matches"):
+        lift.parse(source).rewrite("separate")
 
 
 def test_windows_that_lie_apart_are_not_separated():

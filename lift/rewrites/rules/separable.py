@@ -72,7 +72,7 @@ class Stencil:
 def stencil_of(nest: Nest) -> Stencil | None:
     loops: dict[Symbol, Loop] = {loop.index: loop for loop in nest.loops}
     for fold in liftable_folds(nest) if len(loops) >= 2 else ():
-        op, steps, factors = _combined(fold)
+        op, steps, factors = _combined(fold, loops.keys())
         data = [factor for factor in factors if not factor.free.isdisjoint(loops)]
         is_outer = len(data) == 1 and data[0].free <= {*loops, *steps, *nest.body.free}
         read = _only_read(data[0], {*loops, *steps}) if is_outer and len(steps) == 2 else None
@@ -94,12 +94,14 @@ def stencil_of(nest: Nest) -> Stencil | None:
     return None
 
 
-def _combined(fold: Call) -> tuple[Primitive, Sequence[Var], list[Term]]:
+def _combined(fold: Call, loops: Set[Symbol]) -> tuple[Primitive, Sequence[Var], list[Term]]:
     """The operator of some nested folds, their steps, and the factors of what they combine. Only a
-    sum of floats may have several."""
+    sum of floats has several, and only if all but one of them are weights."""
     total = Sum.of(fold) if fold.type in (FLOAT32, FLOAT64) else None
     if total and (summand := total.only) and summand.is_dense:
-        return ADD, summand.steps, operands(summand.term, MUL)
+        factors = operands(summand.term, MUL)
+        is_weighted = sum(not factor.free.isdisjoint(loops) for factor in factors) == 1
+        return ADD, summand.steps, factors if is_weighted else [summand.term]
     *outer, inner = chain = nested_folds(fold)
     step = regroupable(inner, exact=False) if len(outer) == 1 else None
     if step is None or any(each.args[0].free for each in chain):
@@ -109,11 +111,13 @@ def _combined(fold: Call) -> tuple[Primitive, Sequence[Var], list[Term]]:
 
 def _only_read(operand: Term, indices: Set[Symbol]) -> Term | None:
     """The element through which alone a term depends on some indices, unless others might fail."""
-    items = (read.item for read in reads(operand) if not indices.isdisjoint(read.item.free))
-    found = {fingerprint(item): item for item in items}
-    if len(found) != 1 or has_loop(operand):
+    found = [read for read in reads(operand) if not indices.isdisjoint(read.item.free)]
+    if len({fingerprint(read.item) for read in found}) != 1 or has_loop(operand):
         return None
-    (read,) = found.values()
+    read = found[0].item
+    if all(each.guarded for each in found) and not is_total(read):
+        # The second pass would go to its row without the test that keeps it in range.
+        return None
     rest = _with_read(operand, read, Var("element", read.type))
     return read if indices.isdisjoint(rest.free) and is_total(rest) else None
 
