@@ -107,7 +107,7 @@ class Work:
 
 def overlapped(computing: float, fetching: float) -> float:
     """The cycles of code whose data arrives while it runs. Neither quite hides the other."""
-    return math.cbrt(computing**3 + fetching**3)
+    return math.cbrt(computing * computing * computing + fetching * fetching * fetching)
 
 
 def packing(run: float, lanes: int, machine: Machine) -> float:
