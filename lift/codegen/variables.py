@@ -56,10 +56,12 @@ def use_registers(body: ir.Block, most: int = _MAX_VARIABLES) -> ir.Block:
 
 
 def _holds_masks(accesses: list[ir.Load | ir.Store], width: int) -> bool:
-    """Whether only whole vectors of Bools are stored and loaded. They then needn't become bytes."""
+    """Whether whole vectors of Bools are stored and loaded, some of which weren't bytes before."""
     loads = [each for each in accesses if isinstance(each, ir.Load)]
     are_whole = width > 1 and all(x.lanes == width and int(x.offset) % width == 0 for x in loads)
-    return are_whole and all(_mask_in(x.value) for x in accesses if isinstance(x, ir.Store))
+    masks = [_mask_in(each.value) for each in accesses if isinstance(each, ir.Store)]
+    are_bytes = all(isinstance(mask, ir.Op) and mask.name == "cast" for mask in masks)
+    return are_whole and all(masks) and not are_bytes
 
 
 def _mask_in(value: ir.Expr) -> ir.Expr | None:

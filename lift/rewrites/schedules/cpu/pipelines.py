@@ -50,6 +50,8 @@ _RUNS_PER_CORE = 2
 _MIN_OVERLAP = 1.15
 """Strips that compute this many rows for each that they need keep their overlap instead."""
 _ROWS_PER_OVERLAP = 8
+_JAMMING = 1 / 16
+"""What a stencil is taken to lose in strips, whose clamps may keep its rows from being jammed."""
 _MIN_SEPARATED = 16
 """A stencil with fewer points than this is as quick in one pass."""
 
@@ -157,6 +159,10 @@ class _Member:
     @cached_property
     def is_product(self) -> bool:
         return _is_product(self.loop)
+
+    @cached_property
+    def shares_reads(self) -> bool:
+        return sharing_loop(nest := Nest.of(self.loop)) is nest.loops[0]
 
     @cached_property
     def row_cycles(self) -> float:
@@ -338,8 +344,7 @@ class _Strips:
         """How many rows may later go side by side: in the lanes, if they scan, or else jammed."""
         if any(is_call(node, SCAN) for member in group.values() for node in walk(member.loop)):
             return self._machine.lanes
-        nests = (Nest.of(member.loop) for member in group.values())
-        return ROWS if any(sharing_loop(nest) is nest.loops[0] for nest in nests) else 1
+        return ROWS if any(member.shares_reads for member in group.values()) else 1
 
     def _gain(self, group: Group, height: int) -> float:
         """The cycles that strips save for each row of the root: traffic, less repeated work."""
@@ -350,7 +355,9 @@ class _Strips:
         lost = 0 if fits_cache(held, machine) else spilt
         if saved <= lost / height:
             return saved - lost / height
-        return saved - (lost + sum(member.waste(height) for member in group.values())) / height
+        lost += sum(member.waste(height) for member in group.values())
+        lost += sum(_JAMMING * m.rows(height) * m.row_cycles for m in producers if m.shares_reads)
+        return saved - lost / height
 
     def _strip(self, loop: str, group: Group) -> tuple[int, list[Var]]:
         """Its height, and the producers that keep their overlap."""
