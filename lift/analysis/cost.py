@@ -102,7 +102,9 @@ class Work:
             # A work-item runs its instructions in order.
             return max(arithmetic + loading, waiting) + rest + traffic
         # A core has separate units for arithmetic and for loads, and the busier sets the pace.
-        return overlapped(max(arithmetic, loading, waiting) + loading * _EXPOSED + rest, traffic)
+        # A gather keeps both busy, since it inserts each lane.
+        exposed = (loading + min(arithmetic, self.gathers * rates.gather)) * _EXPOSED
+        return overlapped(max(arithmetic, loading, waiting) + exposed + rest, traffic)
 
 
 def overlapped(computing: float, fetching: float) -> float:

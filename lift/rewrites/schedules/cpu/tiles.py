@@ -114,10 +114,11 @@ class Costs(NestReads):
         return loop in varying[:-1] and not is_dense(self.reads, loop.index)
 
     def scalar(self) -> Tile:
-        """With no vectors, a core still works on the folds of two elements at once."""
+        """With no vectors, a core still works on two elements' folds at once, if it sees both."""
         # A scalar's load is part of the instruction that uses it, so it hides behind arithmetic.
         instructions = max(self.operations, sum(read.trips for read in self.reads))
-        work = Work(instructions, self.depth / 2, stores=1)
+        hidden = min(self.depth / 2, self.machine.rates.window)
+        work = Work(instructions, self.depth - hidden, stores=1)
         return Tile(self.elements * work.cycles(self.machine))
 
     def partners(self, loop: Loop) -> list[Loop]:
