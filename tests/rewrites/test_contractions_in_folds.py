@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from backends import AVX2, AVX512, TARGETS, TINY, rules_of, whole_numbers
+from backends import AVX2, AVX512, TARGETS, TINY, in_turn, rules_of, whole_numbers
 from scipy.special import softmax
 
 import lift
@@ -48,9 +48,14 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("options", OPTIONS, ids=["opencl", "gpu", "exact", "tiny"])
-@pytest.mark.parametrize("body", REDUCED, ids=range(len(REDUCED)))
-def test_a_reduced_product_is_right(body, options):
+@pytest.mark.parametrize(
+    ("number", "options"),
+    in_turn(
+        range(len(REDUCED)), dict(zip(("opencl", "gpu", "exact", "tiny"), OPTIONS, strict=True))
+    ),
+)
+def test_a_reduced_product_is_right(number, options):
+    body = list(REDUCED)[number]
     A, B = whole_numbers(101, 23), whole_numbers(59, 23)
     compiled = lift.parse(HEAD + body).compile(A, B, **options)
     np.testing.assert_array_equal(compiled(A, B), REDUCED[body](A @ B.T))

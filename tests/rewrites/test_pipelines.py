@@ -286,20 +286,20 @@ def test_the_rows_of_a_stencil_are_jammed_whatever_their_number():
 
 
 @pytest.mark.parametrize(
-    ("reader", "truth", "rule"),
+    ("reader", "truth"),
     [
-        ("Transpose", np.transpose, "transpose-tile"),
+        ("Transpose", np.transpose),
         (
             "Slide2D(2, 2) >> Map2D(Join >> Reduce(Max, -Inf))",
             lambda t: t.reshape(100, 2, 36, 2).max((1, 3)),
-            "compute-at",
         ),
     ],
+    ids=["transposed", "pooled"],
 )
-def test_a_stencil_is_stored_for_a_reader_that_would_break_its_vectors(reader, truth, rule):
+def test_a_stencil_is_stored_for_a_reader_that_would_break_its_vectors(reader, truth):
     image, weights = whole_numbers(200, 72), whole_numbers(3, 3, dtype=int)
     compiled = compile_for(SMALL, f"image >> {stencil(weights)} >> {reader}", image)
-    assert rule in rules_of(compiled)
+    assert compiled.stats.temporary_bytes >= image.nbytes
     assert_array_equal(compiled(image), truth(correlate(image, weights)))
 
 

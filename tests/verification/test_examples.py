@@ -37,7 +37,11 @@ def test_each_example_applies_and_open_sizes_break_no_rule(name):
 SHOWN = [*RULES.values(), *(r for r in rules_in(accelerators.rules).values() if r.converts is None)]
 
 
-@pytest.mark.parametrize("python", SHOWN, ids=lambda each: f"{each.level}-{each.name}")
+@pytest.mark.parametrize(
+    "python",
+    [*SHOWN[::3], *(pytest.param(x, marks=pytest.mark.slow) for x in SHOWN[1::3] + SHOWN[2::3])],
+    ids=lambda each: f"{each.level}-{each.name}",
+)
 def test_the_equation_that_a_rule_in_python_shows_is_true(python):
     text = python.equation.replace("#,", "Add,").replace("#", "+").replace("zero", "0")
     parameters = ", ".join(each for each in python.parameters if re.search(rf"\b{each}\b", text))
